@@ -1,0 +1,133 @@
+"""The CPU kernel for one pass of a convolution's weight gradient: the gradient of its responses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from powerset_kernels.cpu.conv_plan import ConvTile, Group
+from powerset_kernels.cpu.conv_tile import Positions, Signal
+from powerset_kernels.cpu.launch import Share, kernel
+from powerset_kernels.cpu.pointer import Pointer
+from powerset_kernels.cpu.staging import Index, Int, loop, minimum
+from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
+from powerset_kernels.factors import Factor, Shift, compute_dtype, transposed
+
+# Vectors that are added up in the compute type before the sum moves on to float64.
+_SUM_VECTORS = 32
+
+
+def scratch_values(tile: ConvTile, padded_channels: int) -> int:
+    return padded_channels * (tile.pitch + tile.most_frequencies * _panel_pitch(tile))
+
+
+def _panel_pitch(tile: ConvTile) -> int:
+    return (_SUM_VECTORS + 2) * tile.lanes
+
+
+@kernel
+def weight_gradient_pass(
+    share: Share,
+    gradient: Int,
+    x: Int,
+    lane_sums: Int,
+    sums: Int,
+    part_size: Int,
+    in_channels: Int,
+    out_channels: Int,
+    position_count: Int,
+    n: Int,
+    stride_bits: Int,
+    tiles: Int,
+    parts: Int,
+    *,
+    tile: ConvTile,
+    shift: Shift,
+    out_block: int,
+    in_block: int,
+) -> None:
+    """Each task adds a fixed range of tiles to its own float64 sums, `part_size` after the last's.
+
+    `lane_sums` is `(out, in, lanes)` and `sums` is `(frequencies, out, in)`, padded to blocks.
+    """
+    positions = Positions(tile, position_count, n, stride_bits)
+    x_tile = Pointer.at(share.scratch, compute_dtype(tile.dtype))
+    source = Signal(Pointer.at(x, tile.dtype), x_tile, in_channels, positions)
+    upstream = Signal(
+        Pointer.at(gradient, tile.dtype), source.at(in_channels, 0), out_channels, positions
+    )
+    inputs = _Panel(source, shift.fourier, in_block, upstream.at(out_channels, 0))
+    outputs = _Panel(
+        upstream, transposed(shift.inverse), out_block, inputs.at(0, inputs.padded_channels, 0)
+    )
+    matrix_size = inputs.padded_channels * outputs.padded_channels
+
+    for part in loop(share.first, share.last):
+        by_lane = Pointer.at(lane_sums, torch.float64) + part * part_size
+        for index in loop(part * tiles // parts, (part + 1) * tiles // parts):
+            source.gather(index)
+            upstream.gather(index)
+            if tile.lane_elements is not None:
+                for _, entry, totals in _correlate(outputs, inputs, None):
+                    for offset, total in enumerate(totals):
+                        (by_lane + (entry + offset) * tile.lanes).accumulate(total.to(torch.float64))
+            matrices = Pointer.at(sums, torch.float64) + part * part_size
+            for group in tile.groups:
+                for frequency, entry, totals in _correlate(outputs, inputs, group):
+                    row = matrices + frequency * matrix_size + entry
+                    row.accumulate(sum_lanes(totals).to(torch.float64))
+                matrices += group.frequencies * matrix_size
+
+
+@dataclass
+class _Panel:
+    """The spectrum of some of a tile's positions, as `(channels, frequencies, positions)`."""
+
+    signal: Signal
+    factor: Factor
+    block: int
+    memory: Pointer
+
+    @property
+    def padded_channels(self) -> Int:
+        return (self.signal.channels + (self.block - 1)) // self.block * self.block
+
+    def at(self, frequency: Index, channel: Index, column: Index) -> Pointer:
+        tile = self.signal.positions.tile
+        row = channel * tile.most_frequencies + frequency
+        return self.memory + row * _panel_pitch(tile) + column
+
+    def fill(self, channels: Iterator[Int], first: Index, columns: range, start: Int, group: Group | None) -> None:
+        for channel in channels:
+            # Padding repeats the last channel: stale scratch could hold slow subnormal numbers.
+            source = minimum(first + channel, self.signal.channels - 1)
+            for column in loop(0, columns.stop, columns.step):
+                spectrum = self.signal.spectrum(source, start + column, group, self.factor)
+                for frequency, vector in enumerate(spectrum):
+                    self.at(frequency, channel, column).store(vector)
+
+    def load(self, frequency: Int, first: Index, column: Int) -> Iterator[Vector]:
+        lanes = self.signal.positions.tile.lanes
+        return (self.at(frequency, first + k, column).load(lanes) for k in range(self.block))
+
+
+def _correlate(
+    outputs: _Panel, inputs: _Panel, group: Group | None
+) -> Iterator[tuple[Int, Int, list[Vector]]]:
+    """Per-lane sums of products for a frequency and the matrix entries from `out * in + in` on."""
+    tile = inputs.signal.positions.tile
+    count = tile.size >> (group.bits if group else 0)
+    columns = range(0, min(count, _SUM_VECTORS * tile.lanes), tile.lanes)
+    zeros = Vector.zeros(inputs.memory.dtype, tile.lanes)
+    for start in loop(0, count, columns.stop):
+        inputs.fill(loop(0, inputs.padded_channels), 0, columns, start, group)
+        for out in loop(0, outputs.padded_channels, outputs.block):
+            outputs.fill(loop(0, outputs.block), out, columns, start, group)
+            for frequency in loop(0, group.frequencies if group else 1):
+                for first in loop(0, inputs.padded_channels, inputs.block):
+                    products = Products(outputs.block, inputs.block, zeros)
+                    for column in loop(0, columns.stop, columns.step):
+                        left = list(outputs.load(frequency, 0, column))
+                        products.add(left, inputs.load(frequency, first, column))
+                    for offset, totals in enumerate(products.totals()):
+                        yield frequency, (out + offset) * inputs.padded_channels + first, totals

@@ -1,0 +1,115 @@
+"""One-hop convolutions on the CPU."""
+
+import functools
+import torch
+
+from powerset_kernels.cpu import conv_forward, conv_gradient, target
+from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv, tile_bits
+from powerset_kernels.factors import Shift, compute_dtype
+from powerset_kernels.plan import ceil_div, ceil_log2
+
+# Larger groups save products, but leave the weight gradient fewer positions for each of its sums.
+_GROUP_BITS = 4
+_GRADIENT_GROUP_BITS = 3
+# The weight gradient is split by shape alone, so the number of threads does not change its bits.
+_MOST_PARTS = 64
+_TILES_PER_PART = 16
+
+
+def conv(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    out: torch.Tensor,
+    shift: Shift,
+    relu: bool,
+) -> None:
+    """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
+    out_channels, in_channels, taps = weight.shape
+    wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
+    plan = _plan(x, out_channels, _GROUP_BITS, shift)
+    # In float64, which no setting for the precision of matrix products can lower.
+    entries = weight.reshape(-1, taps).double()
+    lane_response = (entries @ torch.from_numpy(plan.lane_taps).T).to(wide)
+    response = (torch.from_numpy(plan.frequency_taps) @ entries.T).to(wide)
+    bias = response.new_zeros(out_channels) if bias is None else bias.to(wide).contiguous()
+
+    for pass_ in plan.passes:
+        tile = pass_.tile
+        conv_forward.conv_pass(
+            tile=tile,
+            shift=shift,
+            out_block=_out_block(out_channels),
+            relu=relu and pass_ is plan.passes[-1],
+        ).run(
+            ceil_div(positions, tile.size),
+            positions * _operations(in_channels, out_channels),
+            conv_forward.scratch_values(tile, in_channels, out_channels) * wide.itemsize,
+            x.data_ptr(),
+            lane_response.data_ptr(),
+            response[pass_.first_frequency :].data_ptr(),
+            bias.data_ptr(),
+            out.data_ptr(),
+            in_channels,
+            out_channels,
+            positions,
+            taps - 1,
+            pass_.stride_bits,
+        )
+
+
+def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) -> torch.Tensor:
+    """The float64 gradient of `conv` for its weight."""
+    out_channels, in_channels = gradient.shape[1], x.shape[1]
+    positions = x.numel() // in_channels
+    out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
+    padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
+    plan = _plan(x, out_channels, _GRADIENT_GROUP_BITS, shift)
+    lanes, frequencies = len(plan.lane_taps), len(plan.frequency_taps)
+    tiles = ceil_div(positions, plan.passes[0].tile.size)
+    parts = min(_MOST_PARTS, max(tiles // _TILES_PER_PART, min(tiles, 4)))
+    sums = x.new_zeros(parts, lanes + frequencies, padded[0] * padded[1], dtype=torch.float64)
+
+    for tile, stride_bits, first_frequency in plan.passes:
+        conv_gradient.weight_gradient_pass(
+            tile=tile, shift=shift, out_block=out_block, in_block=in_block
+        ).run(
+            parts,
+            positions * _operations(in_channels, out_channels),
+            conv_gradient.scratch_values(tile, sum(padded)) * compute_dtype(x.dtype).itemsize,
+            gradient.data_ptr(),
+            x.data_ptr(),
+            sums.data_ptr(),
+            sums[0, lanes + first_frequency :].data_ptr(),
+            sums.stride(0),
+            in_channels,
+            out_channels,
+            positions,
+            ceil_log2(x.shape[-1]),
+            stride_bits,
+            ceil_div(positions, tile.size),
+            parts,
+        )
+    by_lane, by_frequency = sums.sum(0).split([lanes, frequencies])
+    entries = by_lane.view(-1, lanes) @ torch.from_numpy(plan.lane_taps)
+    entries += by_frequency.T @ torch.from_numpy(plan.frequency_taps)
+    return entries.view(*padded, -1)[:out_channels, :in_channels]
+
+
+def _plan(x: torch.Tensor, out_channels: int, group_bits: int, shift: Shift) -> ConvPlan:
+    batch, in_channels, length = x.shape
+    size_bits = tile_bits(batch * length, in_channels + out_channels, x.dtype)
+    return plan_conv(ceil_log2(length), size_bits, group_bits, shift, x.dtype)
+
+
+def _operations(in_channels: int, out_channels: int) -> int:
+    """Roughly, per position and pass: the products, and the transforms around them."""
+    return (in_channels + 8) * (out_channels + 8)
+
+
+@functools.cache
+def _out_block(channels: int) -> int:
+    """Channels per register block: the most that fit beside the operands, less any overlap."""
+    most = min(6 if target.REGISTERS == 32 else 3, channels)
+    # Each block also pays for its operands, about as much as for one more channel.
+    return min(range(most, 0, -1), key=lambda block: ceil_div(channels, block) * (block + 1))

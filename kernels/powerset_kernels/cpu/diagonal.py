@@ -1,0 +1,139 @@
+"""A matrix product at every position, on the CPU."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from powerset_kernels.cpu import target
+from powerset_kernels.cpu.launch import Share, kernel
+from powerset_kernels.cpu.pointer import Pointer
+from powerset_kernels.cpu.staging import Index, Int, loop, minimum, whole_or_partial
+from powerset_kernels.cpu.vector import Products, Vector, where
+from powerset_kernels.factors import compute_dtype
+from powerset_kernels.plan import ceil_div, ceil_log2
+
+# A task takes a cache line of positions from blocks of this many rows, columns and terms.
+_BLOCK = 32
+_LINE = target.CACHE_LINE_BYTES
+
+
+def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+    """`out[m, n, p] = Σ_k a[m, k, p] b[k, n, p]`. Inputs need be contiguous only along `p`."""
+    (rows, terms, positions), columns = a.shape, b.shape[1]
+    run = _LINE // compute_dtype(a.dtype).itemsize
+    _position_matmul(
+        dtype=a.dtype,
+        row_block=min(1 << ceil_log2(rows), target.REGISTERS // 8),
+        column_block=min(1 << ceil_log2(columns), 4),
+    ).run(
+        ceil_div(positions, run) * ceil_div(rows, _BLOCK) * ceil_div(columns, _BLOCK),
+        out.numel() * (terms + 8),
+        4 * _BLOCK * (_BLOCK + 1) * _LINE,
+        *(tensor.data_ptr() for tensor in (a, b, out)),
+        rows,
+        columns,
+        terms,
+        positions,
+        *a.stride()[:2],
+        *b.stride()[:2],
+    )
+
+
+class _Block(NamedTuple):
+    """A block of a matrix at `run` positions, of which `width` exist, and its copy in scratch."""
+
+    memory: Pointer
+    strides: tuple[Index, Index]
+    shape: tuple[Int, Int]
+    scratch: Pointer
+    run: int
+    width: Int
+
+    def at(self, row: Index, column: Index, position: Index) -> Pointer:
+        return self.scratch + (row * (_BLOCK + 1) + column) * self.run + position
+
+    def entries(self) -> Iterator[tuple[Pointer, Pointer, Int | None]]:
+        for count in whole_or_partial(self.width, self.run):
+            for row in loop(0, self.shape[0]):
+                for column in loop(0, self.shape[1]):
+                    place = self.memory + row * self.strides[0] + column * self.strides[1]
+                    yield place, self.at(row, column, 0), count
+
+    def gather(self) -> None:
+        for memory, scratch, count in self.entries():
+            scratch.store(memory.load(self.run, count))
+            (memory + self.run).prefetch()
+
+    def vectors(self, first: Int, count: int, term: Int, position: Int) -> Iterator[Vector]:
+        """Entries of `count` rows. Past the last row it repeats."""
+        lanes = target.lane_count(self.memory.dtype)
+        rows = (minimum(first + offset, self.shape[0] - 1) for offset in range(count))
+        return (self.at(row, term, position).load(lanes) for row in rows)
+
+
+@kernel
+def _position_matmul(
+    share: Share,
+    a: Int,
+    b: Int,
+    out: Int,
+    rows: Int,
+    columns: Int,
+    terms: Int,
+    positions: Int,
+    a_row_stride: Int,
+    a_term_stride: Int,
+    b_term_stride: Int,
+    b_column_stride: Int,
+    *,
+    dtype: torch.dtype,
+    row_block: int,
+    column_block: int,
+) -> None:
+    wide = compute_dtype(dtype)
+    run, block_bytes = _LINE // wide.itemsize, _BLOCK * (_BLOCK + 1) * _LINE
+    runs, column_blocks = (positions + (run - 1)) // run, (columns + (_BLOCK - 1)) // _BLOCK
+
+    def block(
+        address: Int, strides: tuple[Index, Index], corner: tuple[Int, Int], shape: tuple[Int, Int], slot: int
+    ) -> _Block:
+        memory = Pointer.at(address, dtype) + corner[0] * strides[0] + corner[1] * strides[1]
+        extent = minimum(shape[0] - corner[0], _BLOCK), minimum(shape[1] - corner[1], _BLOCK)
+        # Blocks of terms are combined in float64.
+        scratch = Pointer.at(share.scratch + slot * block_bytes, torch.float64 if slot == 2 else wide)
+        return _Block(memory + start, strides, extent, scratch, run, positions - start)
+
+    for task in loop(share.first, share.last):
+        start = task % runs * run
+        row, column = task // runs // column_blocks * _BLOCK, task // runs % column_blocks * _BLOCK
+        sums = block(out, (columns * positions, positions), (row, column), (rows, columns), 2)
+        for term in loop(0, terms, _BLOCK):
+            left = block(a, (a_row_stride, a_term_stride), (row, term), (rows, terms), 0)
+            right = block(b, (b_column_stride, b_term_stride), (column, term), (columns, terms), 1)
+            left.gather()
+            right.gather()
+            for place, total in _products(left, right, sums, row_block, column_block):
+                earlier = where(term > 0, place.load(total.lanes), total.constant(0))
+                place.store(earlier + total)
+        for memory, scratch, count in sums.entries():
+            memory.store(scratch.load(run).to(wide), count)
+
+
+def _products(
+    left: _Block, right: _Block, sums: _Block, row_block: int, column_block: int
+) -> Iterator[tuple[Pointer, Vector]]:
+    lanes = target.lane_count(left.memory.dtype)
+    zeros = Vector.zeros(left.scratch.dtype, lanes)
+    for row in loop(0, left.shape[0], row_block):
+        for column in loop(0, right.shape[0], column_block):
+            for position in loop(0, left.run, lanes):
+                products = Products(row_block, column_block, zeros)
+                for term in loop(0, left.shape[1]):
+                    products.add(
+                        list(left.vectors(row, row_block, term, position)),
+                        right.vectors(column, column_block, term, position),
+                    )
+                for down, totals in enumerate(products.totals()):
+                    for across, total in enumerate(totals):
+                        yield sums.at(row + down, column + across, position), total.to(torch.float64)

@@ -1,0 +1,91 @@
+"""Runs CPU kernels on torch's own thread pool, which survives forks and obeys its settings."""
+
+import ctypes
+import functools
+import inspect
+import struct
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from llvmlite import ir
+
+from powerset_kernels.cpu.compiler import compile_entry
+from powerset_kernels.cpu.staging import INT, Int, builder
+from powerset_kernels.cpu.vector import Vector
+
+# Waking the pool costs about as much as this many simple operations on one value each.
+_OPERATIONS_PER_THREAD = 1 << 18
+_PAGE_BYTES = 4096
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+_parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+_parallel_for.argtypes = [*[ctypes.c_int64] * 3, _Entry, ctypes.c_char_p]
+_thread = threading.local()
+
+
+class Share(NamedTuple):
+    """One thread's part of a launch: the tasks `first <= task < last`, and private memory."""
+
+    first: Int
+    last: Int
+    scratch: Int
+
+
+class Kernel:
+    """One compiled variant of a body `(share, *run_time_arguments, **constants)`.
+
+    A run-time argument is an `Int`, or a float that arrives as a one-lane float64 `Vector`.
+    """
+
+    def __init__(self, body: Callable[..., None], constants: dict[str, Hashable]) -> None:
+        _, *parameters = inspect.signature(body).parameters.values()
+        kinds = [p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        layout = "qqqq" + "".join("d" if kind is Vector else "q" for kind in kinds)
+
+        def emit(begin: Int, end: Int, packed: Int) -> None:
+            tasks, threads, scratch, scratch_bytes, *arguments = _unpack(packed, layout)
+            first, last = begin * tasks // threads, end * tasks // threads
+            body(Share(first, last, scratch + begin * scratch_bytes), *arguments, **constants)
+
+        self.compiled = compile_entry(body.__name__, repr(constants), emit)
+        self._entry = _Entry(self.compiled.address)
+        self._pack = struct.Struct(layout).pack
+
+    def run(self, tasks: int, operations: int, scratch_bytes: int, *arguments: float) -> None:
+        """Runs all tasks, on as many threads as their total number of `operations` repays."""
+        scratch = 0
+        threads = 1
+        if operations >= 2 * _OPERATIONS_PER_THREAD:
+            threads = min(torch.get_num_threads(), tasks, operations // _OPERATIONS_PER_THREAD)
+        if scratch_bytes:
+            scratch_bytes += -scratch_bytes % _PAGE_BYTES
+            scratch = _scratch(threads * scratch_bytes)
+        packed = self._pack(tasks, threads, scratch, scratch_bytes, *arguments)
+        if threads == 1:
+            self._entry(0, 1, packed)
+        elif _parallel_for(0, threads, 1, self._entry, packed):
+            raise RuntimeError("torch's thread pool failed to run a CPU kernel")
+
+
+def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:
+    """Decorates a body. Calling the result with the body's constants gives that variant."""
+    return functools.cache(lambda **constants: Kernel(body, constants))
+
+
+def _unpack(packed: Int, layout: str) -> Iterator[Any]:
+    words = builder().inttoptr(packed.ir, INT.as_pointer())
+    as_float = ir.VectorType(ir.DoubleType(), 1)
+    for index, code in enumerate(layout):
+        word = builder().load(builder().gep(words, [INT(index)]))
+        yield Vector(builder().bitcast(word, as_float)) if code == "d" else Int(word)
+
+
+def _scratch(size: int) -> int:
+    """The address of `size` bytes that the calling thread reuses from launch to launch."""
+    if getattr(_thread, "size", 0) < size:
+        _thread.buffer = ctypes.create_string_buffer(size + _PAGE_BYTES)
+        _thread.size = size
+    address = ctypes.addressof(_thread.buffer)
+    return address + -address % _PAGE_BYTES

@@ -1,0 +1,189 @@
+"""The CPU kernel for one pass of a transform."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import torch
+
+from powerset_kernels.cpu import butterfly as butterflies
+from powerset_kernels.cpu import target
+from powerset_kernels.cpu.launch import Share, kernel
+from powerset_kernels.cpu.pointer import Pointer
+from powerset_kernels.cpu.staging import Index, Int, loop, when, whole_or_partial
+from powerset_kernels.cpu.vector import Vector
+from powerset_kernels.factors import Factor, compute_dtype
+from powerset_kernels.plan import Pass, ceil_div, ceil_log2, split_evenly
+
+# Rows a power of two apart share one cache set, and a level-1 cache has as few as 8 ways.
+_REGISTER_BITS = 3
+_PREFETCH_BYTES = 4096
+
+
+class Tile(NamedTuple):
+    """The compile-time geometry of a tile. Its values are numbered row by row."""
+
+    dtype: torch.dtype
+    bits: int
+    column_bits: int
+    contiguous: bool
+    lanes: int
+    ragged: bool  # whether the data can end inside a tile
+
+    @classmethod
+    def of(cls, pass_: Pass, dtype: torch.dtype) -> "Tile":
+        lanes, columns = target.lane_count(dtype), 1 << pass_.column_bits
+        if pass_.contiguous:
+            ragged = pass_.span < lanes
+        else:
+            lanes, ragged = min(lanes, columns), pass_.stride % columns != 0
+        return cls(dtype, pass_.bits, pass_.column_bits, pass_.contiguous, lanes, ragged)
+
+    @property
+    def lane_bits(self) -> int:
+        return ceil_log2(self.lanes)
+
+    @property
+    def size_bits(self) -> int:
+        """Signals shorter than a vector share one."""
+        return max(self.column_bits + self.bits, self.lane_bits)
+
+    @property
+    def in_scratch(self) -> bool:
+        """A contiguous tile holds its own intermediate values, unless that would round them."""
+        return not self.contiguous or compute_dtype(self.dtype) != self.dtype
+
+    @property
+    def sweeps(self) -> list[tuple[int, int]]:
+        """The ranges of index bits that registers hold in turn. The first does the lanes too."""
+        bottom = max(self.column_bits, self.lane_bits)
+        widths = split_evenly(self.size_bits - bottom, _REGISTER_BITS) or [0]
+        return list(pairwise(accumulate(widths, initial=bottom)))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.in_scratch * _padded(1 << self.size_bits) * compute_dtype(self.dtype).itemsize
+
+    def number_in(self, pass_: Pass, size: int) -> int:
+        if self.contiguous:
+            return ceil_div(size, 1 << self.size_bits)
+        return size // pass_.span * pass_.column_blocks
+
+
+def _padded(index: Index) -> Any:
+    """An index into scratch memory, with gaps that spread distant rows over the cache sets."""
+    return index + ((index >> 10) + (index >> 13)) * 16
+
+
+@kernel
+def transform_pass(
+    share: Share,
+    source: Int,
+    destination: Int,
+    size: Int,
+    stride: Int,
+    elements: Int,
+    factors: Int,
+    scale: Vector,
+    *,
+    tile: Tile,
+    factor: Factor | str,
+    selective: bool,
+    scaled: bool,
+) -> None:
+    """`factor` is a constant matrix, or "real" or "complex" for the table at `factors`."""
+    wide, columns = compute_dtype(tile.dtype), 1 << tile.column_bits
+    if isinstance(factor, str):
+        table = Pointer.at(factors, wide)
+        butterfly = butterflies.weighted(table, tile.bits, tile.lanes, factor == "complex")
+    else:
+        butterfly = butterflies.signed(factor)
+    if selective:
+        butterfly = butterflies.only_for(elements, butterfly)
+
+    for index in loop(share.first, share.last):
+        if tile.contiguous:
+            start = index << tile.size_bits
+            width = size - start
+        else:
+            blocks = (stride + (columns - 1)) >> tile.column_bits
+            column = index % blocks << tile.column_bits
+            start = (index // blocks * stride << tile.bits) + column
+            width = stride - column
+        sweeper = _Sweeper(
+            tile,
+            butterfly,
+            Pointer.at(source, tile.dtype) + start,
+            Pointer.at(destination, tile.dtype) + start,
+            Pointer.at(share.scratch, wide),
+            stride,
+            width,
+            scale.to(wide).shuffle([0] * tile.lanes) if scaled else None,
+        )
+        sweeper.sweep(len(tile.sweeps) - 1, 0)
+
+
+@dataclass
+class _Sweeper:
+    """Emits the code for one tile, of which `width` columns exist."""
+
+    tile: Tile
+    butterfly: butterflies.Butterfly
+    source: Pointer
+    destination: Pointer
+    scratch: Pointer
+    stride: Int
+    width: Int
+    scale: Vector | None
+
+    def sweep(self, level: int, start: Index) -> None:
+        """Depth first, so that each part is still in cache when the next level needs it."""
+        tile = self.tile
+        low, high = tile.sweeps[level]
+        if level:
+            for part in loop(0, 1 << high, 1 << low):
+                self.sweep(level - 1, start + part)
+        for offset in loop(0, 1 << low, tile.lanes):
+            if not tile.ragged:
+                self._block(level, start + offset, None)
+                continue
+            left = self.width - (offset & (1 << tile.column_bits) - 1)
+            with when(left > 0):
+                for count in whole_or_partial(left, tile.lanes):
+                    self._block(level, start + offset, count)
+
+    def _block(self, level: int, index: Int, count: Int | None) -> None:
+        tile = self.tile
+        low, high = tile.sweeps[level]
+        rows = range(0, 1 << high, 1 << low)
+        outputs = [self._in_memory(self.destination, index, row) for row in rows]
+        work = outputs
+        if tile.in_scratch:
+            work = [self.scratch + _padded(index) + _padded(row) for row in rows]
+
+        if level:
+            vectors = [row.load(tile.lanes) for row in work]
+        else:
+            inputs = [self._in_memory(self.source, index, row) for row in rows]
+            vectors = [self._across_lanes(row.load(tile.lanes, count)) for row in inputs]
+            if tile.contiguous:
+                for line in range(0, tile.dtype.itemsize << high, target.CACHE_LINE_BYTES):
+                    (inputs[0] + (_PREFETCH_BYTES + line) // tile.dtype.itemsize).prefetch()
+        vectors = butterflies.across_registers(self.butterfly, vectors, low - tile.column_bits)
+        is_last = high == tile.size_bits
+        for row, vector in zip(outputs if is_last else work, vectors, strict=True):
+            row.store(vector, count if is_last else None)
+
+    def _across_lanes(self, vector: Vector) -> Vector:
+        tile = self.tile
+        if self.scale:
+            vector = vector * self.scale
+        bits = range(tile.column_bits, min(tile.lane_bits, tile.column_bits + tile.bits))
+        return butterflies.across_lanes(self.butterfly, vector, bits)
+
+    def _in_memory(self, origin: Pointer, index: Int, row: int) -> Pointer:
+        if self.tile.contiguous:
+            return origin + index + row
+        bits = self.tile.column_bits
+        column = index & (1 << bits) - 1
+        return origin + (index >> bits) * self.stride + column + (row >> bits) * self.stride

@@ -1,0 +1,160 @@
+"""SIMD values of a CPU kernel."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+
+from powerset_kernels.cpu.staging import INT, Flag, Index, as_int, builder, call_intrinsic
+
+
+def scalar_type(dtype: torch.dtype) -> ir.Type:
+    """LLVM's type for `dtype`. The 16-bit floats are plain bits until they are widened."""
+    floats = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType()}
+    return floats.get(dtype, ir.IntType(8 * dtype.itemsize))
+
+
+def type_suffix(vector_type: ir.VectorType) -> str:
+    return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
+
+
+def _literal(element: ir.Type, values: Iterable[float]) -> ir.Constant:
+    constants = [element(value) for value in values]
+    return ir.VectorType(element, len(constants))(constants)
+
+
+def _operator(instruction: str) -> Callable[["Vector", "Vector"], "Vector"]:
+    def emit(self: "Vector", other: "Vector") -> "Vector":
+        name = instruction if self.is_integer else f"f{instruction}"
+        return Vector(getattr(builder(), name)(self.ir, other.ir))
+
+    return emit
+
+
+class Vector:
+    """The lanes of one register."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.ir = value
+        self.lanes: int = value.type.count
+        self.is_integer = isinstance(value.type.element, ir.IntType)
+
+    @classmethod
+    def broadcast(cls, scalar: ir.Value, lanes: int) -> "Vector":
+        single = builder().insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
+        return cls(single).shuffle([0] * lanes)
+
+    @classmethod
+    def zeros(cls, dtype: torch.dtype, lanes: int) -> "Vector":
+        return cls(_literal(scalar_type(dtype), [0] * lanes))
+
+    def constant(self, values: float | Iterable[float]) -> "Vector":
+        """A vector of this type with one value, or one value per lane."""
+        per_lane = values if isinstance(values, Iterable) else [values] * self.lanes
+        return Vector(_literal(self.ir.type.element, per_lane))
+
+    __add__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = _operator("mul")
+
+    def multiply_add(self, factor: "Vector", addend: "Vector") -> "Vector":
+        if self.is_integer:
+            return self * factor + addend
+        name = f"fmuladd.{type_suffix(self.ir.type)}"
+        return Vector(call_intrinsic(name, self.ir.type, self.ir, factor.ir, addend.ir))
+
+    def compare(self, relation: str, other: "Vector") -> Flag:
+        """True in the lanes where `relation` holds. A NaN fails all but `!=`."""
+        if self.is_integer:
+            return Flag(builder().icmp_signed(relation, self.ir, other.ir))
+        emit = builder().fcmp_unordered if relation == "!=" else builder().fcmp_ordered
+        return Flag(emit(relation, self.ir, other.ir))
+
+    def maximum(self, other: "Vector") -> "Vector":
+        """The larger value, or NaN if either is."""
+        larger = where(self.compare(">", other), self, other)
+        return where(self.compare("!=", self), self, larger)
+
+    def shuffle(self, picks: Iterable[int], other: "Vector | None" = None) -> "Vector":
+        """The lanes that `picks` names. Those of `other` are numbered after this vector's."""
+        second = (other or self).ir
+        return Vector(builder().shuffle_vector(self.ir, second, _literal(ir.IntType(32), picks)))
+
+    def flip(self, bit: int) -> "Vector":
+        """Each lane's partner across `bit` of the lane index."""
+        return self.shuffle(lane ^ 1 << bit for lane in range(self.lanes))
+
+    def to(self, dtype: torch.dtype) -> "Vector":
+        """Converts between float32 and float64."""
+        target = ir.VectorType(scalar_type(dtype), self.lanes)
+        convert = builder().fpext if dtype == torch.float64 else builder().fptrunc
+        return Vector(convert(self.ir, target))
+
+
+def where(condition: Flag, then: Vector, otherwise: Vector) -> Vector:
+    return Vector(builder().select(condition.ir, then.ir, otherwise.ir))
+
+
+def lane_flags(values: Iterable[object]) -> Flag:
+    return Flag(_literal(ir.IntType(1), (bool(value) for value in values)))
+
+
+def first_lanes(count: Index, lanes: int) -> Flag:
+    limit = Vector.broadcast(as_int(count).ir, lanes)
+    return limit.compare(">", limit.constant(range(lanes)))
+
+
+def exchange(a: Vector, b: Vector, bit: int) -> tuple[Vector, Vector]:
+    """Sorts two vectors' lanes into those without and with `bit`. It is its own inverse."""
+    step, lanes = 1 << bit, range(a.lanes)
+    absent = a.shuffle((a.lanes + lane - step if lane & step else lane for lane in lanes), b)
+    present = a.shuffle((a.lanes + lane if lane & step else lane + step for lane in lanes), b)
+    return absent, present
+
+
+def sum_lanes(vectors: Sequence[Vector]) -> Vector:
+    """Lane k holds the sum of all lanes of `vectors[k]`. Their number is a power of two."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if count > lanes:
+        halves = sum_lanes(vectors[: count // 2]), sum_lanes(vectors[count // 2 :])
+        return halves[0].shuffle(range(count), halves[1])
+    for bit in range(lanes.bit_length() - 1):
+        if len(vectors) == 1:
+            vectors = [vectors[0] + vectors[0].flip(bit)]
+        else:
+            pairs = (exchange(a, b, bit) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
+            vectors = [absent + present for absent, present in pairs]
+    return vectors[0].shuffle(range(count))
+
+
+class Accumulator:
+    """A vector that a run-time loop updates."""
+
+    def __init__(self, initial: Vector) -> None:
+        self._slot = cgutils.alloca_once(builder(), initial.ir.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Vector:
+        return Vector(builder().load(self._slot))
+
+    @value.setter
+    def value(self, vector: Vector) -> None:
+        builder().store(vector.ir, self._slot)
+
+
+class Products:
+    """A register block of a matrix product."""
+
+    def __init__(self, rows: int, columns: int, zeros: Vector) -> None:
+        self._cells = [[Accumulator(zeros) for _ in range(columns)] for _ in range(rows)]
+
+    def add(self, left: Sequence[Vector], right: Iterable[Vector]) -> None:
+        """Adds an outer product. A lazy `right` needs one register, however long it is."""
+        for column, b in enumerate(right):
+            for cells, a in zip(self._cells, left, strict=True):
+                cells[column].value = a.multiply_add(b, cells[column].value)
+
+    def totals(self) -> list[list[Vector]]:
+        return [[cell.value for cell in cells] for cells in self._cells]
