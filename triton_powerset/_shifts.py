@@ -1,0 +1,28 @@
+"""The five shifts, each as 2x2 matrices for one element. Rows are outputs; index 0 is "absent"."""
+
+from typing import Literal
+
+from powerset_kernels.factors import Factor, Shift, transposed
+
+ShiftName = Literal[
+    "difference", "union", "symmetric_difference", "natural_delay", "natural_advance"
+]
+
+HADAMARD: Factor = ((1, 1), (1, -1))
+_DISJOINT: Factor = ((1, 1), (1, 0))
+
+SHIFTS: dict[str, Shift] = {
+    "difference": Shift(((1, 0), (1, 0)), ((1, 0), (1, -1)), ((1, 0), (1, -1)), _DISJOINT),
+    "union": Shift(((0, 1), (0, 1)), ((0, 1), (1, -1)), ((1, 1), (1, 0)), _DISJOINT),
+    "symmetric_difference": Shift(((0, 1), (1, 0)), HADAMARD, HADAMARD, HADAMARD, 0.5),
+    "natural_delay": Shift(((0, 0), (1, 1)), ((1, 1), (1, 0)), ((0, 1), (1, -1)), _DISJOINT),
+    "natural_advance": Shift(((1, 1), (0, 0)), ((1, 1), (0, -1)), ((1, 1), (0, -1)), _DISJOINT),
+}
+
+# The input gradient of a convolution is a convolution with this other shift.
+ADJOINTS = {
+    name: other
+    for name, shift in SHIFTS.items()
+    for other in SHIFTS
+    if SHIFTS[other].matrix == transposed(shift.matrix)
+}
