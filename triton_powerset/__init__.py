@@ -1,0 +1,38 @@
+"""Transforms, convolutions and pooling of set functions.
+
+A set function on n elements is a tensor whose last axis has length 2^n. Bit i of an index is set
+when element i is in the subset.
+"""
+
+from triton_powerset import nn, reference
+from triton_powerset._filtering import conv, diagonal_filter
+from triton_powerset._pooling import max_pool, merge_pool
+from triton_powerset._transforms import (
+    apply_shift,
+    fourier,
+    frequency_response,
+    hadamard,
+    inverse_fourier,
+    kron_transform,
+    mobius,
+    zeta,
+)
+from triton_powerset.ops.backend import use_backend
+
+__all__ = [
+    "apply_shift",
+    "conv",
+    "diagonal_filter",
+    "fourier",
+    "frequency_response",
+    "hadamard",
+    "inverse_fourier",
+    "kron_transform",
+    "max_pool",
+    "merge_pool",
+    "mobius",
+    "nn",
+    "reference",
+    "use_backend",
+    "zeta",
+]

@@ -1,0 +1,31 @@
+"""NumPy arrays as tensors, without a copy wherever torch can describe their memory."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def is_shareable(array: np.ndarray) -> bool:
+    size = array.itemsize
+    strides = array.flags.c_contiguous or all(s >= 0 and s % size == 0 for s in array.strides)
+    return strides and array.dtype.isnative and array.flags.aligned
+
+
+def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
+    """The caller must not write to the tensor of a read-only array."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{call}: {name} is a masked array. Give every subset a value: .filled()")
+    if array.dtype.kind not in "fciub" or array.dtype.char in "gG":
+        raise TypeError(
+            f"{call}: {name} has dtype {array.dtype}, but needs a bool, integer, float or complex "
+            "dtype of at most double precision"
+        )
+    if not is_shareable(array):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    elif not array.flags.writeable:
+        # `from_numpy` warns about read-only arrays, so it gets an alias that does not say so.
+        interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)

@@ -1,0 +1,112 @@
+"""Argument checks. Every message starts with the name of the call."""
+
+import numbers
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def tensor(call: str, name: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{call}: {name} is a {type(value).__name__}, but must be a torch.Tensor")
+    if value.layout is not torch.strided or value.is_nested:
+        kind = "nested" if value.is_nested else value.layout
+        raise TypeError(f"{call}: {name} is a {kind} tensor, but must be a dense one")
+
+
+def floating(call: str, name: str, value: Any) -> None:
+    tensor(call, name, value)
+    if value.dtype not in FLOATS:
+        raise TypeError(
+            f"{call}: {name} has dtype {value.dtype}, "
+            "but needs float16, bfloat16, float32 or float64"
+        )
+
+
+def same_device(call: str, x: Tensor, name: str, other: Tensor) -> None:
+    if other.device != x.device:
+        raise ValueError(
+            f"{call}: {name} is on {other.device}, but x is on {x.device}. They need one device"
+        )
+
+
+def same_dtype(call: str, x: Tensor, name: str, other: Tensor) -> None:
+    if other.dtype != x.dtype:
+        raise TypeError(
+            f"{call}: {name} has dtype {other.dtype}, but x has {x.dtype}. They need one dtype"
+        )
+
+
+def shape(call: str, name: str, value: Tensor, needed: tuple[int, ...], meaning: str) -> None:
+    if value.shape != needed:
+        raise ValueError(
+            f"{call}: {name} has shape {tuple(value.shape)}, but needs {needed}: {meaning}"
+        )
+
+
+def integer(call: str, name: str, value: Any, least: int | None = None) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+            raise TypeError(f"{call}: {name} is {value!r}, but must be an integer")
+        value = operator.index(value)
+    if least is not None and value < least:
+        raise ValueError(f"{call}: {name} is {value}, but must be at least {least}")
+    return value
+
+
+def real(call: str, name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{call}: {name} is a {type(value).__name__}, but must be a real number")
+    return float(value)
+
+
+def choice(call: str, name: str, value: Any, options: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(repr(option) for option in options)
+        raise ValueError(f"{call}: {name} is {value!r}, but must be one of {listed}")
+
+
+def ground_set(call: str, x: Tensor, dim: int = -1, name: str = "x") -> int:
+    """The n for which axis `dim` has length 2^n."""
+    sizes = x.shape
+    if not sizes:
+        raise ValueError(f"{call}: {name} is a scalar, but needs an axis of length 2^n")
+    if not -len(sizes) <= dim < len(sizes):
+        raise ValueError(
+            f"{call}: dim is {dim}, but {name} has shape {tuple(sizes)}, "
+            f"so it must be from {-len(sizes)} to {len(sizes) - 1}"
+        )
+    length = operator.index(sizes[dim])  # fixes a symbolic length: n is never dynamic
+    if length & length - 1 or not length:
+        raise ValueError(
+            f"{call}: {name} has length {length} along dim {dim}, but needs a power of two: "
+            "one value for each of the 2^n subsets"
+        )
+    return length.bit_length() - 1
+
+
+def element(call: str, name: str, value: Any, n: int) -> int:
+    """Negative elements count from the end."""
+    index = integer(call, name, value)
+    if not -n <= index < n:
+        allowed = f"it must be from {-n} to {n - 1}" if n else "there are no elements"
+        raise ValueError(f"{call}: {name} is {index}, but n={n}, so {allowed}")
+    return index % n
+
+
+def collection(call: str, name: str, values: Any) -> None:
+    if not isinstance(values, Iterable):
+        raise TypeError(f"{call}: {name} is {values!r}, but must be a collection such as (0, 1)")
+
+
+def elements(call: str, name: str, values: Any, n: int) -> list[int]:
+    collection(call, name, values)
+    indices = [element(call, f"an element of {name}", value, n) for value in values]
+    if len(set(indices)) < len(indices):
+        raise ValueError(f"{call}: {name} is {indices}, but must name no element twice")
+    return indices

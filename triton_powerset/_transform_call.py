@@ -1,0 +1,154 @@
+"""What all transforms share: NumPy arrays, `dim`, the result's dtype and `out`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import Factor, compute_dtype
+from triton_powerset import _arrays, _checks
+from triton_powerset.ops.binding import is_differentiated
+from triton_powerset.ops.kron import kron
+from triton_powerset.ops.transform import transform, transform_into
+
+_INEXACT = {*_checks.FLOATS, torch.complex64, torch.complex128}
+_INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_SUPPORTED = {*_INEXACT, *_INTEGERS, torch.bool}
+
+
+def apply_factor(
+    call: str,
+    x: Any,
+    dim: int,
+    out: Any,
+    factor: Factor,
+    scale: float = 1.0,
+    element_scale: float = 1.0,
+    elements: Iterable[int] | None = None,
+    name: str = "x",
+    float_dtype: torch.dtype | None = None,
+) -> Any:
+    """`float_dtype` is the dtype of a scaled transform of integers."""
+    if isinstance(x, np.ndarray):
+        options = factor, scale, element_scale, elements, name, torch.float64
+        return _on_arrays(call, name, x, out, lambda x, out: apply_factor(call, x, dim, out, *options))
+    n, dim = _subset_axis(call, name, x, dim)
+    mask = None
+    if elements is not None:
+        mask = sum(1 << element for element in _checks.elements(call, "elements", elements, n))
+    dtype = x.dtype
+    if dtype not in _INEXACT:
+        is_integral = scale == 1 and element_scale == 1
+        dtype = torch.int64 if is_integral else float_dtype or torch.get_default_dtype()
+    scale *= element_scale**n
+    if out is None:
+        return transform(x, factor, dim, mask, scale, dtype)
+    _check_out(call, x, out, dtype)
+    transform_into(x, out, factor, dim, mask, scale)
+    return out
+
+
+def apply_table(
+    call: str, x: Any, dim: int, out: Any, factors: Any, float_dtype: torch.dtype | None = None
+) -> Any:
+    if isinstance(x, np.ndarray):
+        options = factors, torch.float64
+        return _on_arrays(call, "x", x, out, lambda x, out: apply_table(call, x, dim, out, *options))
+    n, dim = _subset_axis(call, "x", x, dim)
+    table, dtype = _table(call, x, factors, float_dtype or torch.get_default_dtype())
+    if table.shape != (2, 2):
+        _checks.shape(call, "factors", table, (n, 2, 2), "a matrix per element, or (2, 2) for all")
+    table = table.expand(n, 2, 2)
+    if out is None:
+        if n == 0:  # the empty sum keeps `factors` in the graph
+            return x.to(dtype) + table.sum().to(dtype)
+        return kron(x.to(dtype), _for_signal(table, dtype), dim)
+    _check_out(call, x, out, dtype)
+    _check_no_gradient(call, "factors", table)
+    transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
+    return out
+
+
+def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
+    """n, and the axis counted from the front."""
+    _checks.tensor(call, name, x)
+    if x.dtype not in _SUPPORTED:
+        raise TypeError(
+            f"{call}: {name} has dtype {x.dtype}, but needs bool, an integer dtype, "
+            "float16, bfloat16, float32, float64, complex64 or complex128"
+        )
+    if type(dim) is not int:
+        dim = _checks.integer(call, "dim", dim)
+    return _checks.ground_set(call, x, dim, name), dim % x.ndim
+
+
+def _table(
+    call: str, x: Tensor, factors: Any, float_dtype: torch.dtype
+) -> tuple[Tensor, torch.dtype]:
+    """The factors as a tensor, and the dtype of the result."""
+    if isinstance(factors, np.ndarray):
+        factors = _arrays.as_tensor(call, "factors", factors).to(x.device)
+    if isinstance(factors, list | tuple):
+        dtype = torch.tensor(factors).dtype
+        table = torch.tensor(factors, dtype=_widest(dtype), device=x.device)
+        # Like a Python number, a list sets the kind of the result and not its precision.
+        precision = x.dtype if x.dtype in _INEXACT else float_dtype
+        dtype = torch.promote_types(precision, torch.complex64) if dtype.is_complex else precision
+        exact = x.dtype not in _INEXACT and table.dtype not in _INEXACT
+        return table, torch.int64 if exact else dtype
+    _checks.tensor(call, "factors", factors)
+    _checks.same_device(call, x, "factors", factors)
+    inexact = [tensor.dtype for tensor in (x, factors) if tensor.dtype in _INEXACT]
+    return factors, torch.promote_types(inexact[0], inexact[-1]) if inexact else torch.int64
+
+
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float64 if dtype in _INEXACT else torch.int64)
+
+
+def _for_signal(table: Tensor, dtype: torch.dtype) -> Tensor:
+    """A real table stays real for a complex signal, which halves the arithmetic."""
+    return table.to(compute_dtype(dtype if table.is_complex() else dtype.to_real()))
+
+
+def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
+    if out is not x:
+        _checks.tensor(call, "out", out)
+        _checks.same_device(call, x, "out", out)
+        _checks.shape(call, "out", out, tuple(x.shape), "the shape of x")
+        _check_no_gradient(call, "out", out)
+    _check_no_gradient(call, "x", x)
+    if out.dtype == dtype:
+        return
+    # Integers fit any dtype that can hold the kind of their result.
+    if x.dtype in _INEXACT or out.dtype not in _SUPPORTED or not torch.can_cast(dtype, out.dtype):
+        raise TypeError(f"{call}: out has dtype {out.dtype}, but the result needs {dtype}")
+
+
+def _check_no_gradient(call: str, name: str, tensor: Tensor) -> None:
+    if is_differentiated(tensor):
+        raise ValueError(
+            f"{call}: out= cannot be differentiated, but {name} needs gradients. "
+            "Leave out= away, or call under torch.no_grad()"
+        )
+
+
+def _on_arrays(
+    call: str, name: str, x: np.ndarray, out: Any, run: Callable[[Tensor, Tensor | None], Tensor]
+) -> np.ndarray:
+    signal = _arrays.as_tensor(call, name, x)
+    if out is None:
+        result = run(signal, None)
+        if result.requires_grad:
+            raise ValueError(f"{call}: an array cannot carry the factors' gradient. Pass a tensor")
+        return result.numpy()
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{call}: out is a {type(out).__name__}, but must be an array, as {name} is")
+    if not out.flags.writeable:
+        raise ValueError(f"{call}: out is read-only, but must be writeable")
+    result = run(signal, signal if out is x else _arrays.as_tensor(call, "out", out))
+    if not _arrays.is_shareable(out):
+        np.copyto(out, result.numpy())
+    return out

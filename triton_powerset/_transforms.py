@@ -1,0 +1,120 @@
+"""The transforms. Each is one 2x2 factor for every element."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from powerset_kernels.factors import Factor
+from triton_powerset import _checks
+from triton_powerset._shifts import HADAMARD, SHIFTS, ShiftName
+from triton_powerset._transform_call import apply_factor, apply_table
+
+Signal = TypeVar("Signal", Tensor, np.ndarray)
+Direction = Literal["subsets", "supersets"]
+
+_ZETA: dict[str, Factor] = {"subsets": ((1, 0), (1, 1)), "supersets": ((1, 1), (0, 1))}
+_MOBIUS: dict[str, Factor] = {"subsets": ((1, 0), (-1, 1)), "supersets": ((1, -1), (0, 1))}
+
+
+def zeta(
+    x: Signal, over: Direction = "subsets", *, dim: int = -1, out: Signal | None = None
+) -> Signal:
+    """`y[A] = Σ x[B]` over the subsets B of A, or over its supersets.
+
+    >>> tp.zeta(torch.tensor([1, 2, 3, 4]))
+    tensor([ 1,  3,  4, 10])
+    """
+    _checks.choice("zeta", "over", over, _ZETA)
+    return apply_factor("zeta", x, dim, out, _ZETA[over])
+
+
+def mobius(
+    x: Signal, over: Direction = "subsets", *, dim: int = -1, out: Signal | None = None
+) -> Signal:
+    """`y[A] = Σ (-1)^|A△B| x[B]` over the subsets or supersets B of A: the inverse of `zeta`.
+
+    >>> tp.mobius(torch.tensor([1, 3, 4, 10]))
+    tensor([1, 2, 3, 4])
+    """
+    _checks.choice("mobius", "over", over, _MOBIUS)
+    return apply_factor("mobius", x, dim, out, _MOBIUS[over])
+
+
+def hadamard(x: Signal, scale: float = 1.0, *, dim: int = -1, out: Signal | None = None) -> Signal:
+    """`y[A] = scale · Σ (-1)^|A∩B| x[B]`: the Walsh-Hadamard transform in Sylvester order.
+
+    >>> tp.hadamard(torch.tensor([1.0, 2.0, 3.0, 4.0]), scale=0.5)
+    tensor([ 5., -1., -2.,  0.])
+    """
+    if type(scale) is not float:
+        scale = _checks.real("hadamard", "scale", scale)
+    return apply_factor("hadamard", x, dim, out, HADAMARD, scale)
+
+
+def fourier(
+    x: Signal, shift: ShiftName = "difference", *, dim: int = -1, out: Signal | None = None
+) -> Signal:
+    """The spectrum of `x` in the basis that makes every convolution with `shift` diagonal.
+
+    >>> tp.fourier(torch.tensor([1, 2, 3, 5]))
+    tensor([ 1, -1, -2,  1])
+    """
+    _checks.choice("fourier", "shift", shift, SHIFTS)
+    return apply_factor("fourier", x, dim, out, SHIFTS[shift].fourier)
+
+
+def inverse_fourier(
+    x: Signal, shift: ShiftName = "difference", *, dim: int = -1, out: Signal | None = None
+) -> Signal:
+    """The signal whose `fourier` is `x`.
+
+    >>> tp.inverse_fourier(torch.tensor([1, -1, -2, 1]))
+    tensor([1, 2, 3, 5])
+    """
+    _checks.choice("inverse_fourier", "shift", shift, SHIFTS)
+    factor, per_element = SHIFTS[shift].inverse, SHIFTS[shift].inverse_scale
+    return apply_factor("inverse_fourier", x, dim, out, factor, element_scale=per_element)
+
+
+def frequency_response(
+    h: Signal, shift: ShiftName = "difference", *, dim: int = -1, out: Signal | None = None
+) -> Signal:
+    """What a convolution with the filter `h` multiplies each frequency by.
+
+    >>> tp.frequency_response(torch.tensor([1, 2, 3, 4]))
+    tensor([10,  4,  3,  1])
+    """
+    _checks.choice("frequency_response", "shift", shift, SHIFTS)
+    return apply_factor("frequency_response", h, dim, out, SHIFTS[shift].response, name="h")
+
+
+def apply_shift(
+    x: Signal,
+    elements: Iterable[int],
+    *,
+    shift: ShiftName = "difference",
+    dim: int = -1,
+    out: Signal | None = None,
+) -> Signal:
+    """Shifts by the set Q of `elements`. The difference shift gives `y[A] = x[A∖Q]`.
+
+    >>> tp.apply_shift(torch.tensor([1, 2, 3, 4]), [0])
+    tensor([1, 1, 3, 3])
+    """
+    _checks.choice("apply_shift", "shift", shift, SHIFTS)
+    _checks.collection("apply_shift", "elements", elements)
+    return apply_factor("apply_shift", x, dim, out, SHIFTS[shift].matrix, elements=elements)
+
+
+def kron_transform(x: Signal, factors: Any, *, dim: int = -1, out: Signal | None = None) -> Signal:
+    """`y[A] = Σ x[B] · Π factors[i][i ∈ A, i ∈ B]`, differentiable in `x` and `factors`.
+
+    `factors` is `(n, 2, 2)`, or one `(2, 2)` matrix for all elements. The result's dtype is the
+    one that torch gives a product of the two; nested lists count as Python numbers do.
+
+    >>> tp.kron_transform(torch.tensor([1.0, 2.0, 3.0, 4.0]), [[1, 0], [0, 10]])
+    tensor([  1.,  20.,  30., 400.])
+    """
+    return apply_table("kron_transform", x, dim, out, factors)

@@ -1,0 +1,169 @@
+"""Makes a `Primitive` a PyTorch op. All use of torch's private names is in this file.
+
+`torch.library.register_autograd` gives zero tangents in forward mode, and `autograd.Function`
+breaks `fullgraph=True`. So each op has an autograd kernel of its own, as built-in ops do.
+"""
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad, profiler
+from torch.autograd.function import _SingleLevelFunction
+
+from triton_powerset.ops.backend import kernels_for
+
+Gradients = Sequence[Tensor | None]
+Axes = Sequence[Any]  # the vmapped axis of each argument, or None
+
+_LIBRARY = torch.library.Library("triton_powerset", "DEF")
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
+class Primitive:
+    """The rules of an op with one new tensor as its result. Tensors come first in `schema`."""
+
+    schema: ClassVar[str]
+    # (*arguments) -> an uninitialised contiguous result
+    allocate: ClassVar[Callable[..., Tensor]]
+    # (kernels, result, *arguments), called only if no tensor is empty
+    fill: ClassVar[Callable[..., None]]
+    # (result, *arguments) -> what `backward` and `jvp` need
+    keep: ClassVar[Callable[..., Sequence[Any]]] = staticmethod(lambda result, *given: given)
+    # (gradient, which arguments need one, *kept) -> gradients of the tensors
+    backward: ClassVar[Callable[..., Gradients]]
+    # (tangents, *kept) -> the result's tangent
+    jvp: ClassVar[Callable[..., Tensor]]
+    # (axes, *arguments) -> the result with the vmapped axis first, or None to loop over it
+    vmap: ClassVar[Callable[..., Tensor | None]] = staticmethod(lambda axes, *given: None)
+
+
+def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
+    def run(*arguments: Any) -> Tensor:
+        kernels: ModuleType = kernels_for(arguments[0])
+        result = primitive.allocate(*arguments)
+        if not (result.numel() and all(tensor.numel() for tensor in _tensors(arguments))):
+            return result.zero_()
+        primitive.fill(kernels, kernels.prepare_output(result), *arguments)
+        return result
+
+    def vmap(info: Any, axes: Axes, *arguments: Any) -> tuple[Tensor, int]:
+        result = primitive.vmap(axes, *arguments)
+        if result is None:
+            result = torch.stack([op(*each) for each in unbatched(info, axes, arguments)])
+        return result, 0
+
+    op = define(primitive.schema, run, primitive.allocate, vmap)
+    _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
+    return op
+
+
+def define(
+    schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any]
+) -> Any:
+    """An op without derivatives."""
+    op = getattr(torch.ops.triton_powerset, _LIBRARY.define(schema)).default
+    _LIBRARY.impl(op, torch._disable_dynamo(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(op, fake, lib=_LIBRARY)
+    torch.library.register_vmap(op, vmap, lib=_LIBRARY)
+    return op
+
+
+def unbatched(info: Any, axes: Axes, arguments: Sequence[Any]) -> list[list[Any]]:
+    """The arguments of each call that a vmapped call stands for."""
+    pairs = list(zip(arguments, axes, strict=True))
+    return [
+        [value.select(axis, index) if isinstance(axis, int) else value for value, axis in pairs]
+        for index in range(info.batch_size)
+    ]
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether nothing watches a call on `tensor`, so that it may skip the dispatcher."""
+    return (
+        not torch.compiler.is_dynamo_compiling()
+        and type(tensor) is Tensor
+        and not (
+            tensor.requires_grad
+            or tensor.is_meta
+            or tensor.is_conj()
+            or tensor.is_neg()
+            or forward_ad._current_level >= 0
+            or _transforms_active()
+            or _dispatch_modes()
+            or profiler._is_profiler_enabled
+            or torch._C._is_torch_function_mode_enabled()
+            or torch._C._is_tracing()
+        )
+    )
+
+
+def mark_changed(tensor: Tensor) -> None:
+    """Tells autograd about a kernel's write, so that it refuses stale saved tensors."""
+    torch._C._increment_version((tensor,))
+
+
+def _tensors(values: Sequence[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tensor]:
+    def below_autograd(keyset: Any, arguments: Sequence[Any]) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
+
+    def forward(ctx: Any, state: tuple[Any, bool, bool], *arguments: Any) -> Tensor:
+        keyset, grad_mode, forward_mode = state
+        # Outer levels of `torch.func` record their own nodes below this one.
+        with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
+            result = below_autograd(keyset, arguments)
+        kept = primitive.keep(result, *arguments)
+        tensors = [value if isinstance(value, Tensor) else None for value in kept]
+        ctx.constants = [None if isinstance(value, Tensor) else value for value in kept]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+        return result
+
+    def restore(ctx: Any, convert: Callable[[Tensor], Tensor]) -> list[Any]:
+        pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+        return [constant if tensor is None else convert(tensor) for tensor, constant in pairs]
+
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        needed = ctx.needs_input_grad[1:]
+        kept = restore(ctx, lambda tensor: tensor)
+        gradients = () if gradient is None else primitive.backward(gradient, needed, *kept)
+        return None, *gradients, *[None] * (len(needed) - len(gradients))
+
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        # Outer levels differentiate this rule; the current level must not.
+        with forward_ad._set_fwd_grad_enabled(True):
+            kept = restore(ctx, lambda tensor: forward_ad.unpack_dual(tensor, level=0).primal)
+            return primitive.jvp(tangents, *kept)
+
+    rules = {rule.__name__: staticmethod(rule) for rule in (forward, backward, jvp)}
+    node: Any = type(primitive.__name__, (_SingleLevelFunction,), rules)
+
+    def kernel(keyset: Any, *arguments: Any) -> Tensor:
+        grad_mode = torch.is_grad_enabled()
+        if not (
+            (grad_mode and torch._C._any_requires_grad(*arguments))
+            or forward_ad._current_level >= 0
+            or _transforms_active()
+            or _dispatch_modes()
+        ):
+            return below_autograd(keyset, arguments)
+        with enable_single_level_autograd_function():
+            return node.apply((keyset, grad_mode, torch._C._is_fwd_grad_enabled()), *arguments)
+
+    return torch._disable_dynamo(kernel)

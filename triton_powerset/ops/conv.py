@@ -1,0 +1,124 @@
+"""The one-hop convolution and its weight gradient. Each is the other's derivative."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from powerset_kernels.plan import ceil_log2
+from triton_powerset._shifts import ADJOINTS, SHIFTS
+from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.rules import product_rule, sum_over_subsets
+
+
+class Conv(Primitive):
+    schema = "conv(Tensor x, Tensor weight, Tensor? bias, str shift, bool relu) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, weight: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(x.shape[0], weight.shape[0], x.shape[2])
+
+    @staticmethod
+    def fill(
+        kernels: ModuleType,
+        y: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        shift: str,
+        relu: bool,
+    ) -> None:
+        kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
+
+    @staticmethod
+    def keep(
+        y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, shift: str, relu: bool
+    ) -> Sequence[Any]:
+        return x, weight, shift, y if relu else None
+
+    @staticmethod
+    def backward(
+        gradient: Tensor,
+        needed: Sequence[bool],
+        x: Tensor,
+        weight: Tensor,
+        shift: str,
+        rectified: Tensor | None,
+    ) -> Gradients:
+        gradient = _where_positive(gradient, rectified).contiguous()
+        return (
+            _transposed_conv(gradient, weight, shift) if needed[0] else None,
+            conv_weight_gradient(gradient, x, shift) if needed[1] else None,
+            sum_over_subsets(gradient).sum(0).to(x.dtype) if needed[2] else None,
+        )
+
+    @staticmethod
+    def jvp(
+        tangents: Gradients, x: Tensor, weight: Tensor, shift: str, rectified: Tensor | None
+    ) -> Tensor:
+        tangent = product_rule(lambda x, w: conv(x, w, None, shift, False), tangents, x, weight)
+        if tangents[2] is not None:
+            tangent = tangent + tangents[2][:, None]
+        return _where_positive(tangent, rectified)
+
+    @staticmethod
+    def vmap(
+        axes: Axes, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+    ) -> Tensor | None:
+        if axes[1] is None and axes[2] is None:
+            x = x.movedim(axes[0], 0)
+            return conv(x.flatten(0, 1), weight, bias, *options).unflatten(0, x.shape[:2])
+        if axes[0] is None and bias is None:
+            weight = weight.movedim(axes[1], 0)
+            y = conv(x, weight.flatten(0, 1), None, *options)
+            return y.unflatten(1, weight.shape[:2]).movedim(1, 0)
+        return None
+
+
+class ConvWeightGradient(Primitive):
+    schema = "conv_weight_gradient(Tensor gradient, Tensor x, str shift) -> Tensor"
+
+    @staticmethod
+    def allocate(gradient: Tensor, x: Tensor, shift: str) -> Tensor:
+        return x.new_empty(gradient.shape[1], x.shape[1], ceil_log2(int(x.shape[2])) + 1)
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str) -> None:
+        out.copy_(
+            kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), SHIFTS[shift])
+        )
+
+    @staticmethod
+    def backward(
+        weight: Tensor, needed: Sequence[bool], gradient: Tensor, x: Tensor, shift: str
+    ) -> Gradients:
+        return (
+            conv(x, weight, None, shift, False) if needed[0] else None,
+            _transposed_conv(gradient, weight, shift) if needed[1] else None,
+        )
+
+    @staticmethod
+    def jvp(tangents: Gradients, gradient: Tensor, x: Tensor, shift: str) -> Tensor:
+        return product_rule(lambda g, x: conv_weight_gradient(g, x, shift), tangents, gradient, x)
+
+    @staticmethod
+    def vmap(axes: Axes, gradient: Tensor, x: Tensor, shift: str) -> Tensor | None:
+        if axes[1] is not None:
+            return None
+        gradient = gradient.movedim(axes[0], 1)
+        result = conv_weight_gradient(gradient.flatten(1, 2), x, shift)
+        return result.unflatten(0, gradient.shape[1:3])
+
+
+def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str) -> Tensor:
+    return conv(gradient, weight.transpose(0, 1), None, ADJOINTS[shift], False)
+
+
+def _where_positive(values: Tensor, rectified: Tensor | None) -> Tensor:
+    return values if rectified is None else torch.ops.aten.threshold_backward(values, rectified, 0)
+
+
+conv = register(Conv)
+conv_weight_gradient = register(ConvWeightGradient)

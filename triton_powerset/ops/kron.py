@@ -1,0 +1,106 @@
+"""Transforms by a table of factors, differentiable in the table."""
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import compute_dtype
+from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.gram import gram
+from triton_powerset.ops.layouts import run_transform
+from triton_powerset.ops.rules import product_rule
+from triton_powerset.ops.transform import kernel_table
+
+# The gradients of this many factors come from one Gram matrix, and so from one trip through memory.
+_LEAF_ELEMENTS = 4
+
+
+class Kron(Primitive):
+    """`factors` is `(n, 2, 2)`. It has the dtype of `x`, or that dtype's real or compute type."""
+
+    schema = "kron(Tensor x, Tensor factors, int dim) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(x.shape)
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, factors: Tensor, dim: int) -> None:
+        run_transform(kernels, x, out, kernel_table(factors), dim, None, 1.0)
+
+    @staticmethod
+    def backward(
+        gradient: Tensor, needed: Sequence[bool], x: Tensor, factors: Tensor, dim: int
+    ) -> Gradients:
+        of_factors = None
+        if needed[1]:
+            signals = (_as_middle_axis(t, dim).to(compute_dtype(t.dtype)) for t in (gradient, x))
+            of_factors = _factor_gradient(*signals, factors=factors)
+            of_factors = (of_factors if factors.is_complex() else of_factors.real).to(factors.dtype)
+        return kron(gradient, factors.mH, dim) if needed[0] else None, of_factors
+
+    @staticmethod
+    def jvp(tangents: Gradients, x: Tensor, factors: Tensor, dim: int) -> Tensor:
+        if tangents[1] is None:
+            return kron(tangents[0], factors, dim)
+        y, tangent = x.to(compute_dtype(x.dtype)), tangents[0]
+        for element in range(len(factors)):
+
+            def step(signal: Tensor, table: Tensor, element: int = element) -> Tensor:
+                signal = _as_middle_axis(signal.to(compute_dtype(x.dtype)), dim)
+                return _on_elements(signal, table, element, element + 1).reshape(x.shape)
+
+            tangent = product_rule(step, (tangent, tangents[1]), y, factors)
+            y = step(y, factors)
+        return tangent.to(x.dtype)  # type: ignore[union-attr]
+
+    @staticmethod
+    def vmap(axes: Axes, x: Tensor, factors: Tensor, dim: int) -> Tensor | None:
+        return kron(x.movedim(axes[0], 0), factors, dim + 1) if axes[1] is None else None
+
+
+def _as_middle_axis(x: Tensor, dim: int) -> Tensor:
+    return x.reshape(math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :]))
+
+
+def _isolate(x: Tensor, low: int, high: int) -> Tensor:
+    """Leaves only the elements `low ≤ e < high` on the middle one of three axes."""
+    outer, length, inner = x.shape
+    return x.reshape(outer * (length // 2**high), 2 ** (high - low), inner * 2**low)
+
+
+def _on_elements(x: Tensor, factors: Tensor, low: int, high: int) -> Tensor:
+    return kron(_isolate(x, low, high), factors[low:high], 1).reshape(x.shape)
+
+
+def _factor_gradient(gradient: Tensor, x: Tensor, factors: Tensor) -> Tensor:
+    """Each half of the factors sees `x` with the other half applied.
+
+    So no factor is inverted, and only one copy of the signal lives on each level of recursion.
+    """
+    n = len(factors)
+    if n <= _LEAF_ELEMENTS:
+        matrix = gram(gradient, x)[None]
+        if n == 1:
+            return matrix
+        # A smaller problem with the same Gram matrix.
+        gradient, x = matrix, torch.eye(2**n, dtype=matrix.dtype, device=x.device)[None]
+        factors = factors.to(matrix.dtype)
+    halves = (0, n // 2), (n // 2, n)
+    return torch.cat(
+        [
+            _factor_gradient(
+                _isolate(gradient, low, high),
+                _isolate(_on_elements(x, factors, *others), low, high),
+                factors[low:high],
+            )
+            for (low, high), others in zip(halves, reversed(halves), strict=True)
+        ]
+    )
+
+
+kron = register(Kron)

@@ -1,0 +1,113 @@
+"""Transforms by a constant factor, and any transform into memory that the caller has."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import Factor, compute_dtype, transposed
+from triton_powerset.ops import binding
+from triton_powerset.ops.backend import kernels_for
+from triton_powerset.ops.binding import Axes, Gradients, Primitive
+from triton_powerset.ops.layouts import run_transform
+from triton_powerset.ops.memory import check_destination, is_same_view
+
+
+def transform(
+    x: Tensor, factor: Factor, dim: int, elements: int | None, scale: float, dtype: torch.dtype
+) -> Tensor:
+    """`scale` times the transform along `dim ≥ 0`, on the `elements` of a bit mask or on all."""
+    if not binding.is_plain(x) or not x.numel():
+        return _transform(x, *factor, dim, elements, scale, dtype)
+    kernels = kernels_for(x)
+    out = kernels.prepare_output(Transform.allocate(x, dtype))
+    run_transform(kernels, x, out, factor, dim, elements, scale)
+    return out
+
+
+def transform_into(
+    x: Tensor, out: Tensor, factor: Factor | Tensor, dim: int, elements: int | None, scale: float
+) -> None:
+    if binding.is_plain(out) and (x is out or binding.is_plain(x)):
+        return _write(x, out, factor, dim, elements, scale)
+    # A compiler takes an op's arguments to be distinct, so None stands for "in place".
+    table, rows = (factor, ((), ())) if isinstance(factor, Tensor) else (None, factor)
+    _transform_into(None if x is out else x, out, table, *rows, dim, elements, scale)
+
+
+def kernel_table(factors: Tensor) -> Tensor:
+    return factors.to(compute_dtype(factors.dtype)).resolve_conj().resolve_neg().contiguous()
+
+
+class Transform(Primitive):
+    schema = (
+        "transform(Tensor x, int[] absent_row, int[] present_row, int dim, int? elements, "
+        "float scale, ScalarType dtype) -> Tensor"
+    )
+
+    @staticmethod
+    def allocate(x: Tensor, *options: Any) -> Tensor:
+        return torch.empty_like(x, dtype=options[-1], memory_format=torch.contiguous_format)
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, *options: Any) -> None:
+        run_transform(kernels, x, out, _factor(*options[:2]), *options[2:-1])
+
+    @staticmethod
+    def keep(out: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
+        return options
+
+    @staticmethod
+    def backward(gradient: Tensor, _: Any, *options: Any) -> Gradients:
+        return (_transform(gradient, *transposed(_factor(*options[:2])), *options[2:]),)
+
+    @staticmethod
+    def jvp(tangents: Gradients, *options: Any) -> Tensor:
+        return _transform(tangents[0], *options)
+
+    @staticmethod
+    def vmap(axes: Axes, x: Tensor, absent: Any, present: Any, dim: int, *options: Any) -> Tensor:
+        return _transform(x.movedim(axes[0], 0), absent, present, dim + 1, *options)
+
+
+def _factor(absent_row: Sequence[int], present_row: Sequence[int]) -> Factor:
+    return (absent_row[0], absent_row[1]), (present_row[0], present_row[1])
+
+
+def _write(
+    x: Tensor, out: Tensor, factor: Factor | Tensor, dim: int, elements: int | None, scale: float
+) -> None:
+    kernels = kernels_for(out)
+    if not out.numel():
+        return
+    check_destination(x, out)
+    if isinstance(factor, Tensor):
+        factor = kernel_table(factor).clone()  # it may be a part of `out`
+    binding.mark_changed(out)
+    source = out if x is out or is_same_view(x, out) else x
+    run_transform(kernels, source, out, factor, dim, elements, scale)
+
+
+def _run_into(x: Tensor | None, out: Tensor, table: Tensor | None, *options: Any) -> None:
+    factor = _factor(*options[:2]) if table is None else table
+    _write(out if x is None else x, out, factor, *options[2:])
+
+
+def _vmap_into(info: Any, axes: Axes, *arguments: Any) -> tuple[None, None]:
+    if axes[1] is None:
+        raise ValueError("out is not vmapped over, so it cannot hold a result for each input")
+    for each in binding.unbatched(info, axes, arguments):
+        _transform_into(*each)
+    return None, None
+
+
+_transform = binding.register(Transform)
+_transform_into = binding.define(
+    "transform_into(Tensor? x, Tensor(a!) out, Tensor? table, int[] absent_row, "
+    "int[] present_row, int dim, int? elements, float scale) -> ()",
+    _run_into,
+    lambda *arguments: None,
+    _vmap_into,
+)
