@@ -1,0 +1,25 @@
+"""The GPU backend: Triton kernels, each compiled when it is first needed."""
+
+import torch
+
+from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
+from powerset_kernels.gpu.diagonal import position_matmul
+from powerset_kernels.gpu.pooling import max_pool, max_unpool, merge_pool, merge_unpool
+from powerset_kernels.gpu.transforms import transform
+
+__all__ = [
+    "conv",
+    "conv_weight_gradient",
+    "max_pool",
+    "max_unpool",
+    "merge_pool",
+    "merge_unpool",
+    "position_matmul",
+    "prepare_output",
+    "transform",
+]
+
+
+def prepare_output(out: torch.Tensor) -> torch.Tensor:
+    """Device memory has no cost of first touch."""
+    return out

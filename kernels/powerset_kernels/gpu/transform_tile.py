@@ -3,14 +3,15 @@
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.values import combine, join_bit, split_bit, store
+from powerset_kernels.gpu.values import apply_factor, join_bit, split_bit, store
 
 
-@triton.jit(do_not_specialize=["elements", "low_bit"])
+@triton.jit(do_not_specialize=["first_program", "elements", "low_bit"])
 def transform_pass(
     source: tl.tensor,
     destination: tl.tensor,
     table: tl.tensor,
+    first_program: tl.int64,
     start: tl.int64,
     size: tl.int64,
     stride: tl.int64,
@@ -32,7 +33,7 @@ def transform_pass(
 
     `FACTOR` is a constant matrix, or "real" or "complex" for the `(n, 2, 2)` table.
     """
-    program = tl.program_id(0).to(tl.int64)
+    program = first_program + tl.program_id(0)
     mask = None
     if CONTIGUOUS:
         first = program << TILE_BITS
@@ -40,7 +41,7 @@ def transform_pass(
         if RAGGED:
             mask = offsets < size - first
     else:
-        blocks = tl.cdiv(stride, 1 << COLUMN_BITS)
+        blocks = (stride + (1 << COLUMN_BITS) - 1) >> COLUMN_BITS
         first_row = (program // blocks << TILE_BITS - COLUMN_BITS) * stride
         first_column = program % blocks << COLUMN_BITS
         first = first_row + first_column
@@ -58,12 +59,11 @@ def transform_pass(
         tile = _transform_bits(
             tile,
             table,
-            elements,
+            elements if SELECTIVE else None,
             low_bit + done,
             COLUMN_BITS + done,
             min(REGISTER_BITS, BITS - done),
             FACTOR,
-            SELECTIVE,
         )
     store(destination + start + first + offsets, tile.reshape(offsets.shape), mask)
 
@@ -77,14 +77,42 @@ def _transform_bits(
     LOW: tl.constexpr,
     BITS: tl.constexpr,
     FACTOR: tl.constexpr,
-    SELECTIVE: tl.constexpr,
 ) -> tl.tensor:
     """Moves some bits to the last axis, where one thread holds them, and transforms them there."""
     SIZE: tl.constexpr = tile.numel
     HIGH: tl.constexpr = SIZE >> LOW + BITS
-    tile = tile.reshape(HIGH, 1 << BITS, 1 << LOW).permute(0, 2, 1).reshape(SIZE)
+    tile = tile.reshape(HIGH, 1 << BITS, 1 << LOW).permute(0, 2, 1).reshape(SIZE >> BITS, 1 << BITS)
     for bit in tl.static_range(BITS):
-        absent, present = split_bit(tile, bit)
-        low, high = combine(absent, present, FACTOR[0]), combine(absent, present, FACTOR[1])
-        tile = join_bit(low, high)
+        element = first_element + bit
+        if FACTOR == "real":
+            result = _apply_real(tile, bit, table + 4 * element)
+        elif FACTOR == "complex":
+            result = _apply_complex(tile, bit, table + 8 * element)
+        else:
+            result = apply_factor(tile, bit, FACTOR)
+        tile = result if elements is None else tl.where(elements >> element & 1 != 0, result, tile)
     return tile.reshape(HIGH, 1 << LOW, 1 << BITS).permute(0, 2, 1).reshape(SIZE)
+
+
+@triton.jit
+def _apply_real(tile: tl.tensor, BIT: tl.constexpr, entries: tl.tensor) -> tl.tensor:
+    absent, present = split_bit(tile, BIT)
+    low = tl.fma(tl.load(entries), absent, tl.load(entries + 1) * present)
+    high = tl.fma(tl.load(entries + 2), absent, tl.load(entries + 3) * present)
+    return join_bit(low, high, BIT)
+
+
+@triton.jit
+def _apply_complex(tile: tl.tensor, BIT: tl.constexpr, entries: tl.tensor) -> tl.tensor:
+    """Rows alternate between real and imaginary parts."""
+    absent, present = split_bit(tile, BIT)
+    low = _times(entries, absent) + _times(entries + 2, present)
+    high = _times(entries + 4, absent) + _times(entries + 6, present)
+    return join_bit(low, high, BIT)
+
+
+@triton.jit
+def _times(entry: tl.tensor, values: tl.tensor) -> tl.tensor:
+    real, imaginary = split_bit(values.T, 0)
+    turned = join_bit(-imaginary, real, 0).T
+    return tl.fma(tl.load(entry), values, tl.load(entry + 1) * turned)

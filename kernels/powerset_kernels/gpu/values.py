@@ -1,5 +1,7 @@
 """Small device functions that several kernels share."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
@@ -7,6 +9,14 @@ from powerset_kernels.gpu import device
 
 # The interpreter treats bfloat16 as raw bits: it truncates to it, and cannot multiply it.
 _INTERPRETED = tl.constexpr(device.INTERPRETED)
+
+
+def _interpreted_range(*bounds: Any) -> range:
+    return range(*(b.handle.data.item() if isinstance(b, tl.tensor) else b for b in bounds))
+
+
+# Triton 3.6 cannot interpret a `range` with run-time bounds, and never pipelines a `while`.
+loop = _interpreted_range if device.INTERPRETED else tl.range
 
 
 @triton.jit
@@ -26,12 +36,12 @@ def store(pointers: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
 
 
 @triton.jit
-def add_product(
+def add_matmul(
     total: tl.tensor, a: tl.tensor, b: tl.tensor, dtype: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tensor:
-    """`total + a @ b`, with the operands rounded to `dtype` for the tensor cores."""
+    """`total + a @ b`. Tensor cores take their operands rounded to `dtype`."""
     if a.shape[1] == 1:
-        return total + a.to(total.dtype) * b.to(total.dtype)
+        return tl.fma(a.to(total.dtype), b.to(total.dtype), total)
     else:
         a, b = rounded(a, dtype), rounded(b, dtype)
         if _INTERPRETED:
@@ -43,7 +53,7 @@ def add_product(
 def combine(absent: tl.tensor, present: tl.tensor, ROW: tl.constexpr) -> tl.tensor:
     """One row of a factor. A zero entry drops its value, so a NaN there does not spread."""
     if ROW[0] == 0 and ROW[1] == 0:
-        return tl.zeros_like(absent)
+        return tl.full(absent.shape, 0, absent.dtype)
     elif ROW[0] == 0:
         return present if ROW[1] == 1 else -present
     else:
@@ -53,14 +63,27 @@ def combine(absent: tl.tensor, present: tl.tensor, ROW: tl.constexpr) -> tl.tens
 
 @triton.jit
 def split_bit(tile: tl.tensor, BIT: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The values without and with one bit of their flat index, each as `(-1, 2^BIT)`."""
-    return tl.split(tile.reshape(tile.numel >> BIT + 1, 2, 1 << BIT).permute(0, 2, 1))
+    """The columns without and with one bit of their index."""
+    ROWS: tl.constexpr = tile.shape[0]
+    HALF: tl.constexpr = tile.shape[1] // 2
+    pairs = tile.reshape(ROWS, HALF >> BIT, 2, 1 << BIT).permute(0, 1, 3, 2)
+    return tl.split(pairs.reshape(ROWS, HALF, 2))
 
 
 @triton.jit
-def join_bit(absent: tl.tensor, present: tl.tensor) -> tl.tensor:
-    """The inverse of `split_bit`, as a flat tile."""
-    return tl.join(absent, present).permute(0, 2, 1).reshape(2 * absent.numel)
+def join_bit(absent: tl.tensor, present: tl.tensor, BIT: tl.constexpr) -> tl.tensor:
+    """The inverse of `split_bit`."""
+    ROWS: tl.constexpr = absent.shape[0]
+    HALF: tl.constexpr = absent.shape[1]
+    pairs = tl.join(absent, present).reshape(ROWS, HALF >> BIT, 1 << BIT, 2)
+    return pairs.permute(0, 1, 3, 2).reshape(ROWS, 2 * HALF)
+
+
+@triton.jit
+def apply_factor(tile: tl.tensor, BIT: tl.constexpr, FACTOR: tl.constexpr) -> tl.tensor:
+    """Acts on one bit of the column index, which costs least where each thread holds both sides."""
+    absent, present = split_bit(tile, BIT)
+    return join_bit(combine(absent, present, FACTOR[0]), combine(absent, present, FACTOR[1]), BIT)
 
 
 @triton.jit

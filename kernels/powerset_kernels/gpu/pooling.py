@@ -1,0 +1,223 @@
+"""Pooling on the GPU. Only low bits of an index move, so a whole batch is one flat array.
+
+A tile has one row for each vector of the larger tensor. Elements within a vector are handled in
+registers and the others by the rows' addresses, so accesses are wide for any element.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from powerset_kernels.gpu import device
+from powerset_kernels.gpu.launch import Launch
+from powerset_kernels.gpu.values import insert_zero_bit, join_bit, split_bit, store
+from powerset_kernels.plan import ceil_div
+
+TILE_ROWS = 512
+
+
+def merge_pool(x: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
+    """Keeps the sets with all or none of `elements`, which are in rising order."""
+    _run(_merge_pool, elements, len(elements) - 1, x, out)
+
+
+def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
+    """The transpose of `merge_pool`: the other sets get zeros."""
+    _run(_merge_unpool, elements, 0, out, pooled)
+
+
+def max_pool(x: torch.Tensor, out: torch.Tensor, element: int) -> None:
+    _run(_max_pool, (element,), 1, x, out)
+
+
+def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element: int) -> None:
+    """Hands each value to the larger of its pair in `x`. As in `torch.amax`, ties share it."""
+    _run(_max_unpool, (element,), 1, x, pooled, out)
+
+
+def _run(
+    kernel: Any, elements: tuple[int, ...], dropped: int, full: torch.Tensor, *others: torch.Tensor
+) -> None:
+    """The kernel counts positions of `full` without the last `dropped` of `elements`."""
+    with device.selected(full):
+        _launch(kernel, elements, dropped, full.numel(), full.dtype, device.of(full))(full, *others)
+
+
+@functools.lru_cache(maxsize=256)
+def _launch(
+    kernel: Any,
+    elements: tuple[int, ...],
+    dropped: int,
+    size: int,
+    dtype: torch.dtype,
+    gpu: device.Device,
+) -> Launch:
+    vector_bits = device.vector_bits(dtype, size)
+    kept = len(elements) - dropped
+    rows = size >> vector_bits + sum(element >= vector_bits for element in elements[kept:])
+    return Launch(
+        kernel,
+        gpu,
+        ceil_div(rows, TILE_ROWS),
+        {"num_warps": 4},
+        rows=rows,
+        ELEMENTS=elements,
+        MASK=sum(1 << element for element in elements),
+        INNER=sum(element < vector_bits for element in elements[1:]),
+        VECTOR_BITS=vector_bits,
+        ROWS=TILE_ROWS,
+        COMPUTE=device.compute_type(dtype),
+    )
+
+
+@triton.jit(do_not_specialize=["first_program", "rows"])
+def _merge_pool(
+    x: tl.tensor,
+    out: tl.tensor,
+    first_program: tl.int64,
+    rows: tl.int64,
+    ELEMENTS: tl.constexpr,
+    MASK: tl.constexpr,
+    INNER: tl.constexpr,
+    VECTOR_BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """`ELEMENTS[1 : 1 + INNER]` are within a vector."""
+    row, mask = _tile_rows(first_program, rows, ROWS)
+    start = row << VECTOR_BITS
+    for i in tl.static_range(1 + INNER, len(ELEMENTS)):
+        start = insert_zero_bit(start, ELEMENTS[i]) + ((start >> ELEMENTS[0] & 1) << ELEMENTS[i])
+    pointers = x + _vectors(start >> VECTOR_BITS, VECTOR_BITS)
+    tile = tl.load(pointers, mask)
+    if ELEMENTS[0] < VECTOR_BITS and MASK >> VECTOR_BITS:
+        tile = _pick(
+            tile, tl.load(pointers + (MASK >> VECTOR_BITS << VECTOR_BITS), mask), ELEMENTS[0]
+        )
+    for i in tl.static_range(INNER, 0, -1):
+        absent, present = split_bit(tile, ELEMENTS[i])
+        tile = _pick(absent, present, ELEMENTS[0])
+    tl.store(out + _vectors(row, VECTOR_BITS - INNER), tile, mask)
+
+
+@triton.jit(do_not_specialize=["first_program", "rows"])
+def _merge_unpool(
+    out: tl.tensor,
+    pooled: tl.tensor,
+    first_program: tl.int64,
+    rows: tl.int64,
+    ELEMENTS: tl.constexpr,
+    MASK: tl.constexpr,
+    INNER: tl.constexpr,
+    VECTOR_BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    row, mask = _tile_rows(first_program, rows, ROWS)
+    source = row
+    for i in tl.static_range(len(ELEMENTS) - 1, INNER, -1):
+        source = _remove_bit(source, ELEMENTS[i] - VECTOR_BITS)
+    needed = mask & _all_or_none(row, MASK >> VECTOR_BITS)
+    tile = tl.load(pooled + _vectors(source, VECTOR_BITS - INNER), needed, 0.0)
+    for i in tl.static_range(1, 1 + INNER):
+        tile = join_bit(tile, tile, ELEMENTS[i])
+    positions = _vectors(row, VECTOR_BITS)
+    tile = tl.where(_all_or_none(positions, MASK), tile, tl.full((), 0, tl.float32).to(tile.dtype))
+    tl.store(out + positions, tile, mask)
+
+
+@triton.jit(do_not_specialize=["first_program", "rows"])
+def _max_pool(
+    x: tl.tensor,
+    out: tl.tensor,
+    first_program: tl.int64,
+    rows: tl.int64,
+    ELEMENTS: tl.constexpr,
+    VECTOR_BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COMPUTE: tl.constexpr,
+) -> None:
+    row, mask = _tile_rows(first_program, rows, ROWS)
+    absent, present = _load_pairs(x, row, mask, ELEMENTS[0], VECTOR_BITS, COMPUTE)
+    larger = tl.where((absent > present) | (absent != absent), absent, present)
+    store(out + _vectors(row, VECTOR_BITS - (ELEMENTS[0] < VECTOR_BITS)), larger, mask)
+
+
+@triton.jit(do_not_specialize=["first_program", "rows"])
+def _max_unpool(
+    x: tl.tensor,
+    pooled: tl.tensor,
+    out: tl.tensor,
+    first_program: tl.int64,
+    rows: tl.int64,
+    ELEMENTS: tl.constexpr,
+    VECTOR_BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COMPUTE: tl.constexpr,
+) -> None:
+    ELEMENT: tl.constexpr = ELEMENTS[0]
+    row, mask = _tile_rows(first_program, rows, ROWS)
+    absent, present = _load_pairs(x, row, mask, ELEMENT, VECTOR_BITS, COMPUTE)
+    values = tl.load(pooled + _vectors(row, VECTOR_BITS - (ELEMENT < VECTOR_BITS)), mask).to(
+        COMPUTE
+    )
+    low, high = values * _share(absent, present), values * _share(present, absent)
+    if ELEMENT < VECTOR_BITS:
+        store(out + _vectors(row, VECTOR_BITS), join_bit(low, high, ELEMENT), mask)
+    else:
+        pointers = out + _vectors(insert_zero_bit(row, ELEMENT - VECTOR_BITS), VECTOR_BITS)
+        store(pointers, low, mask)
+        store(pointers + (1 << ELEMENT), high, mask)
+
+
+@triton.jit
+def _tile_rows(
+    first_program: tl.tensor, rows: tl.tensor, ROWS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    row = (first_program + tl.program_id(0)).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    return row, row < rows
+
+
+@triton.jit
+def _vectors(row: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    return row * (1 << BITS) + tl.arange(0, 1 << BITS)[None, :]
+
+
+@triton.jit
+def _load_pairs(
+    x: tl.tensor,
+    row: tl.tensor,
+    mask: tl.tensor,
+    ELEMENT: tl.constexpr,
+    VECTOR_BITS: tl.constexpr,
+    COMPUTE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    if ELEMENT < VECTOR_BITS:
+        return split_bit(tl.load(x + _vectors(row, VECTOR_BITS), mask).to(COMPUTE), ELEMENT)
+    else:
+        pointers = x + _vectors(insert_zero_bit(row, ELEMENT - VECTOR_BITS), VECTOR_BITS)
+        absent, present = tl.load(pointers, mask), tl.load(pointers + (1 << ELEMENT), mask)
+        return absent.to(COMPUTE), present.to(COMPUTE)
+
+
+@triton.jit
+def _pick(absent: tl.tensor, present: tl.tensor, ELEMENT: tl.constexpr) -> tl.tensor:
+    """Takes the columns that hold `ELEMENT` from `present`."""
+    return tl.where(tl.arange(0, absent.shape[1])[None, :] >> ELEMENT & 1 != 0, present, absent)
+
+
+@triton.jit
+def _remove_bit(index: tl.tensor, BIT: tl.constexpr) -> tl.tensor:
+    return (index >> BIT + 1 << BIT) + (index & (1 << BIT) - 1)
+
+
+@triton.jit
+def _all_or_none(index: tl.tensor, MASK: tl.constexpr) -> tl.tensor:
+    return (index & MASK == 0) | (index & MASK == MASK)
+
+
+@triton.jit
+def _share(own: tl.tensor, other: tl.tensor) -> tl.tensor:
+    unless_equal = tl.where(own > other, 1.0, tl.where(own < other, 0.0, float("nan")))
+    return tl.where(own == other, 0.5, unless_equal)

@@ -1,0 +1,153 @@
+"""Kronecker transforms on the GPU."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+
+from powerset_kernels.factors import Factor
+from powerset_kernels.gpu import device, tuning
+from powerset_kernels.gpu.launch import Launch
+from powerset_kernels.gpu.transform_tile import transform_pass
+from powerset_kernels.plan import Pass, Step, TileLimits, ceil_div, plan_passes, plan_steps
+
+# In bytes. The largest tile takes half of a multiprocessor's registers; a run is a cache line.
+TILE_BYTE_LIMITS = TileLimits(largest=17, preferred=15, run=7)
+# Tuning works on this many times the level-2 cache, so that it times the memory behind it.
+_SCRATCH_CACHES = 4
+
+
+class Config(NamedTuple):
+    thread_bytes: int  # each thread's share of a tile
+    chunked: bool  # whether the lower passes finish one cache-sized chunk before the next
+
+
+CONFIGS = Config(256, False), Config(128, False), Config(256, True), Config(128, True)
+
+
+class _Problem(NamedTuple):
+    """Everything but the batch size that shapes a transform's kernels."""
+
+    n: int
+    inner: int
+    dtype: torch.dtype
+    factor: Factor | str
+
+
+def transform(
+    x: torch.Tensor,
+    out: torch.Tensor,
+    n: int,
+    inner: int,
+    factor: Factor | torch.Tensor,
+    elements: int | None = None,
+    scale: float = 1.0,
+) -> None:
+    """Applies `factor` to each element of the middle axis of `(-1, 2^n, inner)`.
+
+    `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
+    and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
+    """
+    if not isinstance(factor, torch.Tensor):
+        problem, table = _Problem(n, inner, x.dtype, factor), None
+    elif factor.is_complex():
+        problem, table = _Problem(n, inner, x.dtype, "complex"), torch.view_as_real(factor)
+    else:
+        problem, table = _Problem(n, inner, x.dtype, "real"), factor
+    with device.selected(x):
+        config = tuning.choose(
+            transform_pass, problem, CONFIGS, x, lambda config: _trial(problem, config, x, table)
+        )
+        for is_first, launch in _launches(
+            problem, config, device.of(x), x.numel(), elements, scale
+        ):
+            launch(x if is_first else out, out, table)
+
+
+@functools.lru_cache(maxsize=256)
+def _launches(
+    problem: _Problem,
+    config: Config,
+    gpu: device.Device,
+    size: int,
+    elements: int | None,
+    scale: float,
+) -> list[tuple[bool, Launch]]:
+    passes = plan_passes(problem.n, problem.inner, _limits(problem.dtype, gpu))
+    return [
+        (step.pass_ is passes[0], _launch(problem, config, gpu, step, elements))
+        for step in plan_steps(passes, size, _chunk(problem, config, gpu, size), scale)
+    ]
+
+
+def _trial(
+    problem: _Problem, config: Config, x: torch.Tensor, table: torch.Tensor | None
+) -> tuning.Trial:
+    """The same passes on scratch memory. One that spans more than that gets closer rows."""
+    gpu = device.of(x)
+    most = 1 << (_SCRATCH_CACHES * gpu.cache_bytes // x.itemsize).bit_length() - 1
+    passes = [
+        pass_ if pass_.span <= most else pass_._replace(stride=most >> pass_.bits)
+        for pass_ in plan_passes(problem.n, problem.inner, _limits(problem.dtype, gpu))
+    ]
+    scratch = x.new_zeros(most)
+    steps = plan_steps(passes, most, _chunk(problem, config, gpu, most), 1.0)
+    launches = [_launch(problem, config, gpu, step, None) for step in steps]
+
+    def run() -> None:
+        for launch in launches:
+            launch(scratch, scratch, table)
+
+    return run
+
+
+def _register_bytes(dtype: torch.dtype) -> int:
+    return device.compute_type(dtype).primitive_bitwidth // 8
+
+
+def _limits(dtype: torch.dtype, gpu: device.Device) -> TileLimits:
+    """Threads exchange a tile through shared memory, so it has to fit there too."""
+    largest = min(TILE_BYTE_LIMITS.largest, gpu.shared_bytes.bit_length() - 1)
+    limits = TILE_BYTE_LIMITS._replace(largest=largest).in_values(_register_bytes(dtype))
+    return limits._replace(run=TILE_BYTE_LIMITS.in_values(max(dtype.itemsize, 2)).run)
+
+
+def _chunk(problem: _Problem, config: Config, gpu: device.Device, size: int) -> int:
+    # A third of the cache: the source passes through it too, and some data is held twice.
+    return gpu.cache_bytes // (3 * problem.dtype.itemsize) if config.chunked else size
+
+
+def _launch(
+    problem: _Problem, config: Config, gpu: device.Device, step: Step, elements: int | None
+) -> Launch:
+    pass_ = step.pass_
+    tile_bits = _tile_bits(pass_, _limits(problem.dtype, gpu))
+    rows, tile_rows = step.size // pass_.stride, 1 << tile_bits - pass_.column_bits
+    threads = (_register_bytes(problem.dtype) << tile_bits) // config.thread_bytes
+    return Launch(
+        transform_pass,
+        gpu,
+        ceil_div(rows, tile_rows) * pass_.column_blocks,
+        # Which products the compiler fuses depends on the layout, and so on the configuration.
+        {"num_warps": max(min(threads, 512) // gpu.warp_size, 1), "enable_fp_fusion": False},
+        start=step.start,
+        size=step.size,
+        stride=pass_.stride,
+        elements=elements or 0,
+        low_bit=pass_.low_bit,
+        scale=float(step.scale),
+        FACTOR=problem.factor,
+        BITS=pass_.bits,
+        COLUMN_BITS=pass_.column_bits,
+        TILE_BITS=tile_bits,
+        REGISTER_BITS=4 if problem.factor == "complex" else 5,
+        CONTIGUOUS=pass_.contiguous,
+        RAGGED=bool(rows % tile_rows or pass_.stride % (1 << pass_.column_bits)),
+        SELECTIVE=elements is not None,
+        SCALED=step.scale != 1,
+        COMPUTE=device.compute_type(problem.dtype),
+    )
+
+
+def _tile_bits(pass_: Pass, limits: TileLimits) -> int:
+    return max(pass_.bits + pass_.column_bits, limits.preferred - 1)
