@@ -214,18 +214,22 @@ def test_conv_of_short_signals(batch, channels, n):
     check_layer(batch, channels, n, "difference", torch.float32)
 
 
-def test_conv_with_each_config(monkeypatch):
-    x, weight = normal(3, 16, 16), normal(16, 16, 5)
+@pytest.mark.parametrize(
+    ("route", "channels", "dtype"),
+    [("outer", 2, torch.float32), ("dot", 16, torch.float32), ("tensor", 16, torch.bfloat16)],
+)
+def test_conv_with_each_config(monkeypatch, route, channels, dtype):
+    x, weight = normal(3, channels, 32, dtype=dtype), normal(channels, channels, 6, dtype=dtype)
     y = with_each_config(
-        monkeypatch, convolution.FORWARD_CONFIGS, lambda: conv(x, weight, None, "union")
+        monkeypatch, convolution.FORWARD_CONFIGS[route], lambda: conv(x, weight, None, "union")
     )
-    assert error(y, reference.conv(x, weight, shift="union")) < 1e-5
+    assert error(y, reference.conv(x, weight, shift="union")) < TOLERANCES[dtype][1]
     actual = with_each_config(
         monkeypatch,
-        convolution.GRADIENT_CONFIGS,
+        convolution.GRADIENT_CONFIGS[route],
         lambda: gpu.conv_weight_gradient(y, x, SHIFTS["union"]),
     )
-    assert error(actual, exact_weight_gradient(y, x, "union")) < 1e-5
+    assert error(actual, exact_weight_gradient(y, x, "union")) < TOLERANCES[dtype][1]
 
 
 def test_relu_keeps_a_nan_within_its_sample():

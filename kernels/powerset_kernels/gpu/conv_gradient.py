@@ -3,21 +3,22 @@
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.conv_tile import load_tile
+from powerset_kernels.gpu.conv_tile import Signal, load_tile, tile_vectors
 from powerset_kernels.gpu.values import add_matmul, apply_factor, combine, insert_zero_bit, loop
 
 
-@triton.jit(do_not_specialize=["first_program", "n", "size", "part_size"])
+@triton.jit(do_not_specialize=["first_program", "far_elements", "size", "parts"])
 def weight_gradient(
     gradient: tl.tensor,
     x: tl.tensor,
     sums: tl.tensor,
     first_program: tl.int64,
-    n: tl.int32,
+    far_elements: tl.int32,
     size: tl.int64,
-    part_size: tl.int64,
+    parts: tl.int64,
     MATRIX: tl.constexpr,
-    TERMS: tl.constexpr,
+    LEFT: tl.constexpr,
+    RIGHT: tl.constexpr,
     IN: tl.constexpr,
     OUT: tl.constexpr,
     IN_BLOCK: tl.constexpr,
@@ -26,85 +27,91 @@ def weight_gradient(
     TILES_PER_SUM: tl.constexpr,
     VECTOR_BITS: tl.constexpr,
     DOT: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
     PRECISION: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
     """Fills the float64 `(parts, taps, OUT, IN)`. A program sums one tap over one part.
 
-    The programs of a part are neighbours, so they find its positions in the cache. `TERMS` are the
-    columns and rows whose products add up to `MATRIX`: each costs one product per pair of sets.
+    The parts take turns at short sums, so all programs sweep the data together and share the cache.
+    `MATRIX` is the sum of the outer products of `LEFT[i]` and `RIGHT[i]`. For a far element, each of
+    those costs one channel product per pair of sets.
     """
     DTYPE: tl.constexpr = x.dtype.element_ty
     IN_BLOCKS: tl.constexpr = (IN + IN_BLOCK - 1) // IN_BLOCK
     OUT_BLOCKS: tl.constexpr = (OUT + OUT_BLOCK - 1) // OUT_BLOCK
+    STEP: tl.constexpr = TILE >> VECTOR_BITS
+    SUM: tl.constexpr = STEP * TILES_PER_SUM
     program = (first_program + tl.program_id(0)).to(tl.int32)
-    inputs = program % IN_BLOCKS * IN_BLOCK + tl.arange(0, IN_BLOCK)
+    first_input = program % IN_BLOCKS * IN_BLOCK
     outputs = program // IN_BLOCKS % OUT_BLOCKS * OUT_BLOCK + tl.arange(0, OUT_BLOCK)
     matrix = program // (IN_BLOCKS * OUT_BLOCKS)
-    element = matrix % (n + 1) - 1
-    start = (matrix // (n + 1)).to(tl.int64) * part_size
-    stop = tl.minimum(start + part_size, size)
-
-    # Tap 0 and the elements within a vector go by positions, and the other elements by pairs.
+    taps = 1 + VECTOR_BITS + far_elements
+    part, element = matrix // taps, matrix % taps - 1
     is_near = element < VECTOR_BITS
-    if not is_near:
-        start, stop = start // 2, stop // 2
+    stop = size if is_near else size // 2
+
     total = tl.full((OUT_BLOCK, IN_BLOCK), 0, tl.float64)
-    for first in loop(start, stop, TILE * TILES_PER_SUM):
-        last = tl.minimum(first + TILE * TILES_PER_SUM, stop)
+    for first in loop(part.to(tl.int64) * SUM, stop, parts * SUM):
+        left_signal = Signal(gradient, OUT, far_elements, size, VECTOR_BITS)
+        right_signal = Signal(x, IN, far_elements, size, VECTOR_BITS)
+        inputs = _channels(first_input, IN_BLOCK, INTERLEAVED)
+        last = tl.minimum(first + SUM, stop)
         partial = tl.full((OUT_BLOCK, IN_BLOCK) if DOT else (OUT_BLOCK, IN_BLOCK, TILE), 0, COMPUTE)
         if is_near:
-            for position in loop(first, last, TILE):
-                sets = position + tl.arange(0, TILE).to(tl.int64)
-                left = load_tile(gradient, outputs, sets, n, size, OUT, VECTOR_BITS, COMPUTE)
-                right = load_tile(x, inputs, sets, n, size, IN, VECTOR_BITS, COMPUTE)
+            for vector in loop(first, last, STEP):
+                sets = tile_vectors(vector, TILE, VECTOR_BITS)
+                left = load_tile(left_signal, outputs, sets)
+                right = load_tile(right_signal, inputs, sets)
                 for near in tl.static_range(VECTOR_BITS):
                     right = tl.where(element == near, apply_factor(right, near, MATRIX), right)
-                partial = _add_products(partial, left, right, DTYPE, PRECISION)
+                partial = _add_products(partial, left, right, DTYPE, PRECISION, INTERLEAVED)
         else:
-            for pair in loop(first, last, TILE):
-                sets = insert_zero_bit(pair + tl.arange(0, TILE).to(tl.int64), element)
-                for i in tl.static_range(len(TERMS)):
-                    left = _load_pairs(
-                        gradient,
-                        outputs,
-                        sets,
-                        element,
-                        n,
-                        size,
-                        TERMS[i][0],
-                        OUT,
-                        VECTOR_BITS,
-                        COMPUTE,
-                    )
-                    right = _load_pairs(
-                        x, inputs, sets, element, n, size, TERMS[i][1], IN, VECTOR_BITS, COMPUTE
-                    )
-                    partial = _add_products(partial, left, right, DTYPE, PRECISION)
+            far = (element - VECTOR_BITS).to(tl.int64)
+            for pair in loop(first, last, STEP):
+                sets = insert_zero_bit(tile_vectors(pair, TILE, VECTOR_BITS), far)
+                for i in tl.static_range(len(LEFT)):
+                    left = _load_pairs(left_signal, outputs, sets, far, LEFT, i)
+                    right = _load_pairs(right_signal, inputs, sets, far, RIGHT, i)
+                    partial = _add_products(partial, left, right, DTYPE, PRECISION, INTERLEAVED)
         total += (partial if DOT else tl.sum(partial, 2)).to(tl.float64)
 
-    entries = matrix.to(tl.int64) * (OUT * IN) + outputs[:, None] * IN + inputs[None, :]
-    tl.store(sums + entries, total, (outputs < OUT)[:, None] & (inputs < IN)[None, :])
+    columns = first_input + tl.arange(0, IN_BLOCK)
+    entries = matrix.to(tl.int64) * (OUT * IN) + outputs[:, None] * IN + columns[None, :]
+    tl.store(sums + entries, total, (outputs < OUT)[:, None] & (columns < IN)[None, :])
+
+
+@triton.jit
+def _channels(first: tl.tensor, COUNT: tl.constexpr, INTERLEAVED: tl.constexpr) -> tl.tensor:
+    """In the order that `_interleaved` undoes: the even ones, then the odd ones."""
+    rows = tl.arange(0, COUNT)
+    return first + (rows * 2 % COUNT + rows * 2 // COUNT if INTERLEAVED else rows)
+
+
+@triton.jit
+def _interleaved(tile: tl.tensor) -> tl.tensor:
+    """The transpose, with neighbouring channels in neighbouring registers.
+
+    Shared memory then holds it channel-fastest. After a plain transpose, all the threads of a
+    product without tensor cores would read from the same banks.
+    """
+    even, odd = tl.split(tile.reshape(2, tile.shape[0] // 2, tile.shape[1]).permute(2, 1, 0))
+    return tl.join(even, odd).reshape(tile.shape[1], tile.shape[0])
 
 
 @triton.jit
 def _load_pairs(
-    signal: tl.tensor,
+    signal: Signal,
     channels: tl.tensor,
     sets: tl.tensor,
-    element: tl.tensor,
-    n: tl.tensor,
-    size: tl.tensor,
+    far: tl.tensor,
+    FACTOR: tl.constexpr,
     ROW: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    VECTOR_BITS: tl.constexpr,
-    COMPUTE: tl.constexpr,
 ) -> tl.tensor:
-    """Combines each set with the one that also has `element`. An unused load is compiled away."""
-    partners = sets + (tl.full((), 1, tl.int64) << element)
-    absent = load_tile(signal, channels, sets, n, size, CHANNELS, VECTOR_BITS, COMPUTE)
-    present = load_tile(signal, channels, partners, n, size, CHANNELS, VECTOR_BITS, COMPUTE)
-    return combine(absent, present, ROW)
+    """Combines each set with the one that also has the element. An unused load compiles away."""
+    absent = load_tile(signal, channels, sets)
+    present = load_tile(signal, channels, sets + (tl.full((), 1, tl.int64) << far))
+    return combine(absent, present, FACTOR, ROW)
 
 
 @triton.jit
@@ -114,8 +121,10 @@ def _add_products(
     right: tl.tensor,
     DTYPE: tl.constexpr,
     PRECISION: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
 ) -> tl.tensor:
-    if len(partial.shape) == 2:
-        return add_matmul(partial, left, right.T, DTYPE, PRECISION)
-    else:
+    if len(partial.shape) == 3:
         return tl.fma(left[:, None, :], right[None, :, :], partial)
+    else:
+        transposed = _interleaved(right) if INTERLEAVED else right.T
+        return add_matmul(partial, left, transposed, DTYPE, PRECISION)

@@ -1,39 +1,42 @@
-"""Tiles of `(batch, channels, 2^n)`: rows are channels, and columns count through the batch."""
+"""Tiles of `(batch, channels, 2^n)`: rows are channels, and columns count through the batch.
+
+Each column is addressed by the vector that holds it, and keeps its place within that vector. So
+the compiler can prove that accesses are wide, however the vectors are moved.
+"""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from powerset_kernels.gpu.values import widened
 
-@triton.jit
-def locate(
-    signal: tl.tensor,
-    channels: tl.tensor,
-    positions: tl.tensor,
-    n: tl.tensor,
-    size: tl.tensor,
-    CHANNELS: tl.constexpr,
-    VECTOR_BITS: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """The pointers and mask of a tile. `positions` come in aligned runs of `2^VECTOR_BITS`."""
-    VECTOR: tl.constexpr = 1 << VECTOR_BITS
-    columns = positions + ((positions >> n) * (CHANNELS - 1) << n)
-    mask = (channels < CHANNELS)[:, None] & (positions < size)[None, :]
-    offsets = (channels.to(tl.int64) << n)[:, None] + columns[None, :]
-    # The compiler cannot see the runs through run-time shifts.
-    offsets = tl.max_contiguous(tl.multiple_of(offsets, (1, VECTOR)), (1, VECTOR))
-    return signal + offsets, tl.max_constancy(mask, (1, VECTOR))
+
+class Signal(NamedTuple):
+    address: tl.tensor
+    channels: tl.constexpr
+    length_bits: tl.tensor  # a channel has 2^length_bits vectors
+    size: tl.tensor  # in vectors, of one channel through the whole batch
+    vector_bits: tl.constexpr
 
 
 @triton.jit
-def load_tile(
-    signal: tl.tensor,
-    channels: tl.tensor,
-    positions: tl.tensor,
-    n: tl.tensor,
-    size: tl.tensor,
-    CHANNELS: tl.constexpr,
-    VECTOR_BITS: tl.constexpr,
-    COMPUTE: tl.constexpr,
-) -> tl.tensor:
-    pointers, mask = locate(signal, channels, positions, n, size, CHANNELS, VECTOR_BITS)
-    return tl.load(pointers, mask, 0.0).to(COMPUTE)
+def tile_vectors(first: tl.tensor, COLUMNS: tl.constexpr, VECTOR_BITS: tl.constexpr) -> tl.tensor:
+    return first + (tl.arange(0, COLUMNS) // (1 << VECTOR_BITS)).to(tl.int64)
+
+
+@triton.jit
+def locate(signal: Signal, channels: tl.tensor, vectors: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The pointers and the mask of a tile."""
+    VECTOR: tl.constexpr = 1 << signal.vector_bits
+    rows = (channels.to(tl.int64) << signal.length_bits) * VECTOR
+    skipped = (vectors >> signal.length_bits) * (signal.channels - 1) << signal.length_bits
+    columns = (vectors + skipped) * VECTOR + tl.arange(0, vectors.shape[0]) % VECTOR
+    mask = (channels < signal.channels)[:, None] & (vectors < signal.size)[None, :]
+    return signal.address + rows[:, None] + columns[None, :], mask
+
+
+@triton.jit
+def load_tile(signal: Signal, channels: tl.tensor, vectors: tl.tensor) -> tl.tensor:
+    pointers, mask = locate(signal, channels, vectors)
+    return widened(tl.load(pointers, mask, 0.0))

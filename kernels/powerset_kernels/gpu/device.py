@@ -20,7 +20,7 @@ VECTOR_BYTES = 16
 class Device(NamedTuple):
     """The defaults are those of an H100. They serve the interpreter and meta tensors."""
 
-    handle: Any = None
+    handle: Any = None  # keeps apart the compiled kernels of equal devices
     name: str = "interpreter"
     is_nvidia: bool = True
     warp_size: int = 32

@@ -31,7 +31,8 @@ class Launch:
         options: dict[str, Any],
         **keywords: Any,
     ) -> None:
-        self.kernel, self.gpu, self.programs, self.options = kernel, gpu, programs, options
+        self.kernel, self.gpu, self.programs = kernel, gpu, programs
+        self.options = {"enable_fp_fusion": True} | options  # the default varies with the version
         names = kernel.arg_names[kernel.arg_names.index("first_program") + 1 :]
         self._arguments = [keywords[name] for name in names]
         self._compiled: dict[tuple[int | None, ...], Callable[..., None]] = {}

@@ -3,10 +3,20 @@
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.values import apply_factor, join_bit, split_bit, store
+from powerset_kernels.gpu.values import combine, join_bit, split_bit, store
 
 
-@triton.jit(do_not_specialize=["first_program", "elements", "low_bit"])
+@triton.jit(
+    do_not_specialize=[
+        "first_program",
+        "start",
+        "size",
+        "stride",
+        "store_stride",
+        "elements",
+        "low_bit",
+    ]
+)
 def transform_pass(
     source: tl.tensor,
     destination: tl.tensor,
@@ -15,104 +25,170 @@ def transform_pass(
     start: tl.int64,
     size: tl.int64,
     stride: tl.int64,
+    store_stride: tl.int64,
     elements: tl.int64,
     low_bit: tl.int32,
     scale: tl.float64,
     FACTOR: tl.constexpr,
+    COMPLEX: tl.constexpr,
     BITS: tl.constexpr,
-    COLUMN_BITS: tl.constexpr,
-    TILE_BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
     REGISTER_BITS: tl.constexpr,
+    VECTOR: tl.constexpr,
     CONTIGUOUS: tl.constexpr,
     RAGGED: tl.constexpr,
     SELECTIVE: tl.constexpr,
     SCALED: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
-    """A tile has further rows after its `2^BITS`, so that short signals share one.
+    """Applies `FACTOR`, or else the `(n, 2, 2)` table, to the lowest `BITS` of the row index.
 
-    `FACTOR` is a constant matrix, or "real" or "complex" for the `(n, 2, 2)` table.
+    A tile may have more than `2^BITS` rows, so that short signals share one. `store_stride` equals
+    `stride`, but the compiler cannot tell, so it does not hold every address in registers.
     """
-    program = first_program + tl.program_id(0)
-    mask = None
-    if CONTIGUOUS:
-        first = program << TILE_BITS
-        offsets = tl.arange(0, 1 << TILE_BITS)
-        if RAGGED:
-            mask = offsets < size - first
-    else:
-        blocks = (stride + (1 << COLUMN_BITS) - 1) >> COLUMN_BITS
-        first_row = (program // blocks << TILE_BITS - COLUMN_BITS) * stride
-        first_column = program % blocks << COLUMN_BITS
-        first = first_row + first_column
-        # Rows and columns stay separate axes: a flat index loses the 128-bit loads.
-        rows = tl.arange(0, 1 << TILE_BITS - COLUMN_BITS).to(tl.int64)[:, None] * stride
-        columns = tl.arange(0, 1 << COLUMN_BITS)[None, :]
-        offsets = rows + columns
-        if RAGGED:
-            mask = (rows < size - first_row) & (columns < stride - first_column)
-
-    tile = tl.load(source + start + first + offsets, mask).to(COMPUTE).reshape(1 << TILE_BITS)
+    program = (first_program + tl.program_id(0)).to(tl.int64)
+    offsets, mask = _locate(program, start, size, stride, ROWS, COLUMNS, VECTOR, CONTIGUOUS)
+    tile = tl.load(source + offsets, mask if RAGGED else None).to(COMPUTE).reshape(ROWS * COLUMNS)
     if SCALED:
         tile *= tl.full((), scale, COMPUTE)
+    chosen = elements if SELECTIVE else None
     for done in tl.static_range(0, BITS, REGISTER_BITS):
-        tile = _transform_bits(
-            tile,
-            table,
-            elements if SELECTIVE else None,
-            low_bit + done,
-            COLUMN_BITS + done,
-            min(REGISTER_BITS, BITS - done),
-            FACTOR,
-        )
-    store(destination + start + first + offsets, tile.reshape(offsets.shape), mask)
+        if COMPLEX:
+            tile = _transform_complex(
+                tile,
+                table,
+                chosen,
+                low_bit + done,
+                COLUMNS << done,
+                min(REGISTER_BITS, BITS - done),
+            )
+        else:
+            tile = _transform_real(
+                tile,
+                table,
+                chosen,
+                low_bit + done,
+                COLUMNS << done,
+                min(REGISTER_BITS, BITS - done),
+                FACTOR,
+            )
+    offsets, mask = _locate(program, start, size, store_stride, ROWS, COLUMNS, VECTOR, CONTIGUOUS)
+    store(destination + offsets, tile.reshape(offsets.shape), mask if RAGGED else None)
 
 
 @triton.jit
-def _transform_bits(
+def _locate(
+    program: tl.tensor,
+    start: tl.tensor,
+    size: tl.tensor,
+    stride: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    VECTOR: tl.constexpr,
+    CONTIGUOUS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """A tile's offsets and mask. Rounding to `VECTOR` only tells the compiler what is so already."""
+    start = start // VECTOR * VECTOR
+    if CONTIGUOUS:
+        first = program * (ROWS * COLUMNS)
+        offsets = tl.arange(0, ROWS * COLUMNS)
+        return start + first + offsets, offsets < (size - first) // VECTOR * VECTOR
+    else:
+        stride = stride // VECTOR * VECTOR
+        blocks = (stride + COLUMNS - 1) // COLUMNS
+        first_row, first_column = program // blocks * ROWS * stride, program % blocks * COLUMNS
+        # Rows and columns stay separate axes: a flat index loses the 128-bit loads.
+        rows = tl.arange(0, ROWS).to(tl.int64)[:, None] * stride
+        columns = tl.arange(0, COLUMNS)[None, :]
+        mask = (rows < size - first_row) & (columns < stride - first_column)
+        return start + first_row + first_column + rows + columns, mask
+
+
+@triton.jit
+def _transform_real(
     tile: tl.tensor,
     table: tl.tensor,
-    elements: tl.tensor,
+    chosen: tl.tensor,
     first_element: tl.tensor,
-    LOW: tl.constexpr,
+    STRIDE: tl.constexpr,
     BITS: tl.constexpr,
     FACTOR: tl.constexpr,
 ) -> tl.tensor:
-    """Moves some bits to the last axis, where one thread holds them, and transforms them there."""
-    SIZE: tl.constexpr = tile.numel
-    HIGH: tl.constexpr = SIZE >> LOW + BITS
-    tile = tile.reshape(HIGH, 1 << BITS, 1 << LOW).permute(0, 2, 1).reshape(SIZE >> BITS, 1 << BITS)
+    tile = _to_registers(tile, STRIDE, BITS)
     for bit in tl.static_range(BITS):
         element = first_element + bit
-        if FACTOR == "real":
-            result = _apply_real(tile, bit, table + 4 * element)
-        elif FACTOR == "complex":
-            result = _apply_complex(tile, bit, table + 8 * element)
+        absent, present = split_bit(tile, bit)
+        if table is None:
+            low, high = combine(absent, present, FACTOR, 0), combine(absent, present, FACTOR, 1)
         else:
-            result = apply_factor(tile, bit, FACTOR)
-        tile = result if elements is None else tl.where(elements >> element & 1 != 0, result, tile)
-    return tile.reshape(HIGH, 1 << LOW, 1 << BITS).permute(0, 2, 1).reshape(SIZE)
+            entries = table + 4 * element
+            low, high = _mix(entries, 1, absent, present), _mix(entries + 2, 1, absent, present)
+        tile = _join_if_chosen(low, high, absent, present, chosen, element, bit)
+    return _from_registers(tile, STRIDE)
 
 
 @triton.jit
-def _apply_real(tile: tl.tensor, BIT: tl.constexpr, entries: tl.tensor) -> tl.tensor:
-    absent, present = split_bit(tile, BIT)
-    low = tl.fma(tl.load(entries), absent, tl.load(entries + 1) * present)
-    high = tl.fma(tl.load(entries + 2), absent, tl.load(entries + 3) * present)
+def _transform_complex(
+    tile: tl.tensor,
+    table: tl.tensor,
+    chosen: tl.tensor,
+    first_element: tl.tensor,
+    STRIDE: tl.constexpr,
+    BITS: tl.constexpr,
+) -> tl.tensor:
+    real, imaginary = tl.split(tile.reshape(tile.numel // 2, 2))
+    real = _to_registers(real, STRIDE // 2, BITS)
+    imaginary = _to_registers(imaginary, STRIDE // 2, BITS)
+    for bit in tl.static_range(BITS):
+        element = first_element + bit
+        re0, re1 = split_bit(real, bit)
+        im0, im1 = split_bit(imaginary, bit)
+        low_re, low_im = _mix_complex(table + 8 * element, re0, im0, re1, im1)
+        high_re, high_im = _mix_complex(table + 8 * element + 4, re0, im0, re1, im1)
+        real = _join_if_chosen(low_re, high_re, re0, re1, chosen, element, bit)
+        imaginary = _join_if_chosen(low_im, high_im, im0, im1, chosen, element, bit)
+    parts = tl.join(_from_registers(real, STRIDE // 2), _from_registers(imaginary, STRIDE // 2))
+    return parts.reshape(tile.numel)
+
+
+@triton.jit
+def _to_registers(tile: tl.tensor, STRIDE: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
+    """Makes some bits of a flat tile its columns, so that one exchange serves all of them."""
+    ROWS: tl.constexpr = tile.numel >> BITS
+    return tile.reshape(ROWS // STRIDE, 1 << BITS, STRIDE).permute(0, 2, 1).reshape(ROWS, 1 << BITS)
+
+
+@triton.jit
+def _from_registers(tile: tl.tensor, STRIDE: tl.constexpr) -> tl.tensor:
+    groups = tile.reshape(tile.shape[0] // STRIDE, STRIDE, tile.shape[1])
+    return groups.permute(0, 2, 1).reshape(tile.numel)
+
+
+@triton.jit
+def _mix(entries: tl.tensor, STEP: tl.constexpr, first: tl.tensor, second: tl.tensor) -> tl.tensor:
+    return tl.fma(tl.load(entries), first, tl.load(entries + STEP) * second)
+
+
+@triton.jit
+def _mix_complex(
+    entries: tl.tensor, re0: tl.tensor, im0: tl.tensor, re1: tl.tensor, im1: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    real = _mix(entries, 2, re0, re1) - _mix(entries + 1, 2, im0, im1)
+    return real, _mix(entries, 2, im0, im1) + _mix(entries + 1, 2, re0, re1)
+
+
+@triton.jit
+def _join_if_chosen(
+    low: tl.tensor,
+    high: tl.tensor,
+    absent: tl.tensor,
+    present: tl.tensor,
+    chosen: tl.tensor,
+    element: tl.tensor,
+    BIT: tl.constexpr,
+) -> tl.tensor:
+    if chosen is not None:
+        is_chosen = chosen >> element & 1 != 0
+        low, high = tl.where(is_chosen, low, absent), tl.where(is_chosen, high, present)
     return join_bit(low, high, BIT)
-
-
-@triton.jit
-def _apply_complex(tile: tl.tensor, BIT: tl.constexpr, entries: tl.tensor) -> tl.tensor:
-    """Rows alternate between real and imaginary parts."""
-    absent, present = split_bit(tile, BIT)
-    low = _times(entries, absent) + _times(entries + 2, present)
-    high = _times(entries + 4, absent) + _times(entries + 6, present)
-    return join_bit(low, high, BIT)
-
-
-@triton.jit
-def _times(entry: tl.tensor, values: tl.tensor) -> tl.tensor:
-    real, imaginary = split_bit(values.T, 0)
-    turned = join_bit(-imaginary, real, 0).T
-    return tl.fma(tl.load(entry), values, tl.load(entry + 1) * turned)

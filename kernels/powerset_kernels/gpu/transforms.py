@@ -19,10 +19,13 @@ _SCRATCH_CACHES = 4
 
 class Config(NamedTuple):
     thread_bytes: int  # each thread's share of a tile
+    most_threads: int  # for a larger tile, the share grows instead
     chunked: bool  # whether the lower passes finish one cache-sized chunk before the next
 
 
-CONFIGS = Config(256, False), Config(128, False), Config(256, True), Config(128, True)
+CONFIGS = [
+    Config(*threads, chunked) for chunked in (False, True) for threads in ((256, 256), (128, 512))
+]
 
 
 class _Problem(NamedTuple):
@@ -73,7 +76,9 @@ def _launches(
     elements: int | None,
     scale: float,
 ) -> list[tuple[bool, Launch]]:
-    passes = plan_passes(problem.n, problem.inner, _limits(problem.dtype, gpu))
+    passes = _passes(problem, gpu)
+    if elements is not None:
+        passes = [p for p in passes if elements >> p.low_bit & (1 << p.bits) - 1] or passes[:1]
     return [
         (step.pass_ is passes[0], _launch(problem, config, gpu, step, elements))
         for step in plan_steps(passes, size, _chunk(problem, config, gpu, size), scale)
@@ -86,12 +91,12 @@ def _trial(
     """The same passes on scratch memory. One that spans more than that gets closer rows."""
     gpu = device.of(x)
     most = 1 << (_SCRATCH_CACHES * gpu.cache_bytes // x.itemsize).bit_length() - 1
-    passes = [
-        pass_ if pass_.span <= most else pass_._replace(stride=most >> pass_.bits)
-        for pass_ in plan_passes(problem.n, problem.inner, _limits(problem.dtype, gpu))
-    ]
+    passes = _passes(problem, gpu)
+    steps = [Step(p._replace(stride=most >> p.bits), 0, most, 1) for p in passes if p.span > most]
+    if fitting := [pass_ for pass_ in passes if pass_.span <= most]:
+        size = most - most % fitting[-1].span
+        steps += plan_steps(fitting, size, _chunk(problem, config, gpu, size), 1)
     scratch = x.new_zeros(most)
-    steps = plan_steps(passes, most, _chunk(problem, config, gpu, most), 1.0)
     launches = [_launch(problem, config, gpu, step, None) for step in steps]
 
     def run() -> None:
@@ -112,6 +117,10 @@ def _limits(dtype: torch.dtype, gpu: device.Device) -> TileLimits:
     return limits._replace(run=TILE_BYTE_LIMITS.in_values(max(dtype.itemsize, 2)).run)
 
 
+def _passes(problem: _Problem, gpu: device.Device) -> list[Pass]:
+    return plan_passes(problem.n, problem.inner, _limits(problem.dtype, gpu))
+
+
 def _chunk(problem: _Problem, config: Config, gpu: device.Device, size: int) -> int:
     # A third of the cache: the source passes through it too, and some data is held twice.
     return gpu.cache_bytes // (3 * problem.dtype.itemsize) if config.chunked else size
@@ -121,7 +130,7 @@ def _launch(
     problem: _Problem, config: Config, gpu: device.Device, step: Step, elements: int | None
 ) -> Launch:
     pass_ = step.pass_
-    tile_bits = _tile_bits(pass_, _limits(problem.dtype, gpu))
+    tile_bits = max(pass_.bits + pass_.column_bits, _limits(problem.dtype, gpu).preferred - 1)
     rows, tile_rows = step.size // pass_.stride, 1 << tile_bits - pass_.column_bits
     threads = (_register_bytes(problem.dtype) << tile_bits) // config.thread_bytes
     return Launch(
@@ -129,25 +138,28 @@ def _launch(
         gpu,
         ceil_div(rows, tile_rows) * pass_.column_blocks,
         # Which products the compiler fuses depends on the layout, and so on the configuration.
-        {"num_warps": max(min(threads, 512) // gpu.warp_size, 1), "enable_fp_fusion": False},
+        {
+            "num_warps": max(min(threads, config.most_threads) // gpu.warp_size, 1),
+            "enable_fp_fusion": False,
+        },
         start=step.start,
         size=step.size,
         stride=pass_.stride,
+        store_stride=pass_.stride,
         elements=elements or 0,
         low_bit=pass_.low_bit,
         scale=float(step.scale),
         FACTOR=problem.factor,
+        COMPLEX=problem.factor == "complex",
         BITS=pass_.bits,
-        COLUMN_BITS=pass_.column_bits,
-        TILE_BITS=tile_bits,
+        ROWS=tile_rows,
+        COLUMNS=1 << pass_.column_bits,
         REGISTER_BITS=4 if problem.factor == "complex" else 5,
+        VECTOR=1
+        << device.vector_bits(problem.dtype, step.size if pass_.contiguous else pass_.stride),
         CONTIGUOUS=pass_.contiguous,
         RAGGED=bool(rows % tile_rows or pass_.stride % (1 << pass_.column_bits)),
         SELECTIVE=elements is not None,
         SCALED=step.scale != 1,
         COMPUTE=device.compute_type(problem.dtype),
     )
-
-
-def _tile_bits(pass_: Pass, limits: TileLimits) -> int:
-    return max(pass_.bits + pass_.column_bits, limits.preferred - 1)

@@ -20,6 +20,11 @@ loop = _interpreted_range if device.INTERPRETED else tl.range
 
 
 @triton.jit
+def widened(value: tl.tensor) -> tl.tensor:
+    return value if value.dtype == tl.float64 else value.to(tl.float32)
+
+
+@triton.jit
 def rounded(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if _INTERPRETED and dtype == tl.bfloat16 and value.dtype == tl.float32:
         bits = value.to(tl.uint32, bitcast=True)
@@ -50,15 +55,19 @@ def add_matmul(
 
 
 @triton.jit
-def combine(absent: tl.tensor, present: tl.tensor, ROW: tl.constexpr) -> tl.tensor:
+def combine(
+    absent: tl.tensor, present: tl.tensor, FACTOR: tl.constexpr, ROW: tl.constexpr
+) -> tl.tensor:
     """One row of a factor. A zero entry drops its value, so a NaN there does not spread."""
-    if ROW[0] == 0 and ROW[1] == 0:
+    A: tl.constexpr = FACTOR[ROW][0]
+    B: tl.constexpr = FACTOR[ROW][1]
+    if A == 0 and B == 0:
         return tl.full(absent.shape, 0, absent.dtype)
-    elif ROW[0] == 0:
-        return present if ROW[1] == 1 else -present
+    elif A == 0:
+        return present if B == 1 else -present
     else:
-        first = absent if ROW[0] == 1 else -absent
-        return first if ROW[1] == 0 else first + present if ROW[1] == 1 else first - present
+        first = absent if A == 1 else -absent
+        return first if B == 0 else first + present if B == 1 else first - present
 
 
 @triton.jit
@@ -83,7 +92,7 @@ def join_bit(absent: tl.tensor, present: tl.tensor, BIT: tl.constexpr) -> tl.ten
 def apply_factor(tile: tl.tensor, BIT: tl.constexpr, FACTOR: tl.constexpr) -> tl.tensor:
     """Acts on one bit of the column index, which costs least where each thread holds both sides."""
     absent, present = split_bit(tile, BIT)
-    return join_bit(combine(absent, present, FACTOR[0]), combine(absent, present, FACTOR[1]), BIT)
+    return join_bit(combine(absent, present, FACTOR, 0), combine(absent, present, FACTOR, 1), BIT)
 
 
 @triton.jit
