@@ -1,7 +1,37 @@
 import os
 
+import pytest
 import torch
+
+import triton_powerset as tp
+from triton_powerset.ops.backend import kernels_for
 
 # Triton reads this as kernels are imported. With a GPU the same tests run on it instead.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "gpu":
+        item.add_marker(pytest.mark.triton)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("triton", marks=pytest.mark.triton)])
+def device(request, monkeypatch):
+    """Runs a test on each backend. Results start as NaN, so that a value left out shows."""
+    if request.param == "triton":
+        pytest.importorskip("triton")
+    name = "cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu"
+    with tp.use_backend(request.param):
+        kernels = kernels_for(torch.empty(0, device=name))
+        monkeypatch.setattr(kernels, "prepare_output", _spoiled)
+        yield name
+
+
+def _spoiled(out):
+    return out.fill_(torch.nan if out.is_floating_point() or out.is_complex() else 77)

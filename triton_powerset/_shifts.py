@@ -1,4 +1,4 @@
-"""The five shifts, each as 2x2 matrices for one element. Rows are outputs; index 0 is "absent"."""
+"""Shifts and transforms as 2x2 matrices for one element. Rows are outputs; index 0 is "absent"."""
 
 from typing import Literal
 
@@ -9,6 +9,8 @@ ShiftName = Literal[
 ]
 
 HADAMARD: Factor = ((1, 1), (1, -1))
+ZETA: dict[str, Factor] = {"subsets": ((1, 0), (1, 1)), "supersets": ((1, 1), (0, 1))}
+MOBIUS: dict[str, Factor] = {"subsets": ((1, 0), (-1, 1)), "supersets": ((1, -1), (0, 1))}
 _DISJOINT: Factor = ((1, 1), (1, 0))
 
 SHIFTS: dict[str, Shift] = {

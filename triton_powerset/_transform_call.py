@@ -13,7 +13,8 @@ from triton_powerset.ops.binding import is_differentiated
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
 
-_INEXACT = {*_checks.FLOATS, torch.complex64, torch.complex128}
+_REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+_INEXACT = {*_checks.FLOATS, *_REAL}
 _INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _SUPPORTED = {*_INEXACT, *_INTEGERS, torch.bool}
 
@@ -33,7 +34,9 @@ def apply_factor(
     """`float_dtype` is the dtype of a scaled transform of integers."""
     if isinstance(x, np.ndarray):
         options = factor, scale, element_scale, elements, name, torch.float64
-        return _on_arrays(call, name, x, out, lambda x, out: apply_factor(call, x, dim, out, *options))
+        return _on_arrays(
+            call, name, x, out, lambda x, out: apply_factor(call, x, dim, out, *options)
+        )
     n, dim = _subset_axis(call, name, x, dim)
     mask = None
     if elements is not None:
@@ -55,7 +58,9 @@ def apply_table(
 ) -> Any:
     if isinstance(x, np.ndarray):
         options = factors, torch.float64
-        return _on_arrays(call, "x", x, out, lambda x, out: apply_table(call, x, dim, out, *options))
+        return _on_arrays(
+            call, "x", x, out, lambda x, out: apply_table(call, x, dim, out, *options)
+        )
     n, dim = _subset_axis(call, "x", x, dim)
     table, dtype = _table(call, x, factors, float_dtype or torch.get_default_dtype())
     if table.shape != (2, 2):
@@ -110,7 +115,7 @@ def _widest(dtype: torch.dtype) -> torch.dtype:
 
 def _for_signal(table: Tensor, dtype: torch.dtype) -> Tensor:
     """A real table stays real for a complex signal, which halves the arithmetic."""
-    return table.to(compute_dtype(dtype if table.is_complex() else dtype.to_real()))
+    return table.to(compute_dtype(dtype if table.is_complex() else _REAL.get(dtype, dtype)))
 
 
 def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
@@ -145,7 +150,9 @@ def _on_arrays(
             raise ValueError(f"{call}: an array cannot carry the factors' gradient. Pass a tensor")
         return result.numpy()
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"{call}: out is a {type(out).__name__}, but must be an array, as {name} is")
+        raise TypeError(
+            f"{call}: out is a {type(out).__name__}, but must be an array, as {name} is"
+        )
     if not out.flags.writeable:
         raise ValueError(f"{call}: out is read-only, but must be writeable")
     result = run(signal, signal if out is x else _arrays.as_tensor(call, "out", out))

@@ -6,16 +6,12 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from torch import Tensor
 
-from powerset_kernels.factors import Factor
 from triton_powerset import _checks
-from triton_powerset._shifts import HADAMARD, SHIFTS, ShiftName
+from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
 from triton_powerset._transform_call import apply_factor, apply_table
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
 Direction = Literal["subsets", "supersets"]
-
-_ZETA: dict[str, Factor] = {"subsets": ((1, 0), (1, 1)), "supersets": ((1, 1), (0, 1))}
-_MOBIUS: dict[str, Factor] = {"subsets": ((1, 0), (-1, 1)), "supersets": ((1, -1), (0, 1))}
 
 
 def zeta(
@@ -26,8 +22,8 @@ def zeta(
     >>> tp.zeta(torch.tensor([1, 2, 3, 4]))
     tensor([ 1,  3,  4, 10])
     """
-    _checks.choice("zeta", "over", over, _ZETA)
-    return apply_factor("zeta", x, dim, out, _ZETA[over])
+    _checks.choice("zeta", "over", over, ZETA)
+    return apply_factor("zeta", x, dim, out, ZETA[over])
 
 
 def mobius(
@@ -38,8 +34,8 @@ def mobius(
     >>> tp.mobius(torch.tensor([1, 3, 4, 10]))
     tensor([1, 2, 3, 4])
     """
-    _checks.choice("mobius", "over", over, _MOBIUS)
-    return apply_factor("mobius", x, dim, out, _MOBIUS[over])
+    _checks.choice("mobius", "over", over, MOBIUS)
+    return apply_factor("mobius", x, dim, out, MOBIUS[over])
 
 
 def hadamard(x: Signal, scale: float = 1.0, *, dim: int = -1, out: Signal | None = None) -> Signal:

@@ -73,6 +73,12 @@ def define(
     return op
 
 
+def pass_lazy_signs(op: Any) -> None:
+    """Hands conjugated and negated views to `op` as they are. Torch's own way needs a result."""
+    for key in ("Conjugate", "Negative"):
+        _LIBRARY.impl(op, torch.library.fallthrough_kernel, key)
+
+
 def unbatched(info: Any, axes: Axes, arguments: Sequence[Any]) -> list[list[Any]]:
     """The arguments of each call that a vmapped call stands for."""
     pairs = list(zip(arguments, axes, strict=True))
@@ -96,8 +102,6 @@ def is_plain(tensor: Any) -> bool:
         and not (
             tensor.requires_grad
             or tensor.is_meta
-            or tensor.is_conj()
-            or tensor.is_neg()
             or forward_ad._current_level >= 0
             or _transforms_active()
             or _dispatch_modes()
@@ -151,7 +155,7 @@ def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tenso
             kept = restore(ctx, lambda tensor: forward_ad.unpack_dual(tensor, level=0).primal)
             return primitive.jvp(tangents, *kept)
 
-    rules = {rule.__name__: staticmethod(rule) for rule in (forward, backward, jvp)}
+    rules = {"forward": forward, "backward": backward, "jvp": jvp}
     node: Any = type(primitive.__name__, (_SingleLevelFunction,), rules)
 
     def kernel(keyset: Any, *arguments: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,6 @@ from powerset_kernels.factors import compute_dtype
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.gram import gram
 from triton_powerset.ops.layouts import run_transform
-from triton_powerset.ops.rules import product_rule
 from triton_powerset.ops.transform import kernel_table
 
 # The gradients of this many factors come from one Gram matrix, and so from one trip through memory.
@@ -38,8 +38,7 @@ class Kron(Primitive):
     ) -> Gradients:
         of_factors = None
         if needed[1]:
-            signals = (_as_middle_axis(t, dim).to(compute_dtype(t.dtype)) for t in (gradient, x))
-            of_factors = _factor_gradient(*signals, factors=factors)
+            of_factors = _factor_gradient(_working(gradient, dim), _working(x, dim), factors)
             of_factors = (of_factors if factors.is_complex() else of_factors.real).to(factors.dtype)
         return kron(gradient, factors.mH, dim) if needed[0] else None, of_factors
 
@@ -47,24 +46,22 @@ class Kron(Primitive):
     def jvp(tangents: Gradients, x: Tensor, factors: Tensor, dim: int) -> Tensor:
         if tangents[1] is None:
             return kron(tangents[0], factors, dim)
-        y, tangent = x.to(compute_dtype(x.dtype)), tangents[0]
+        y = _working(x, dim)
+        tangent = torch.zeros_like(y) if tangents[0] is None else _working(tangents[0], dim)
         for element in range(len(factors)):
-
-            def step(signal: Tensor, table: Tensor, element: int = element) -> Tensor:
-                signal = _as_middle_axis(signal.to(compute_dtype(x.dtype)), dim)
-                return _on_elements(signal, table, element, element + 1).reshape(x.shape)
-
-            tangent = product_rule(step, (tangent, tangents[1]), y, factors)
-            y = step(y, factors)
-        return tangent.to(x.dtype)  # type: ignore[union-attr]
+            step = partial(_on_elements, low=element, high=element + 1)
+            tangent, y = step(tangent, factors) + step(y, tangents[1]), step(y, factors)
+        return tangent.reshape(x.shape).to(x.dtype)
 
     @staticmethod
     def vmap(axes: Axes, x: Tensor, factors: Tensor, dim: int) -> Tensor | None:
         return kron(x.movedim(axes[0], 0), factors, dim + 1) if axes[1] is None else None
 
 
-def _as_middle_axis(x: Tensor, dim: int) -> Tensor:
-    return x.reshape(math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :]))
+def _working(x: Tensor, dim: int) -> Tensor:
+    """`x` in its compute type, with `dim` as the middle one of three axes."""
+    shape = math.prod(x.shape[:dim]), x.shape[dim], math.prod(x.shape[dim + 1 :])
+    return x.reshape(shape).to(compute_dtype(x.dtype))
 
 
 def _isolate(x: Tensor, low: int, high: int) -> Tensor:

@@ -30,9 +30,9 @@ def run_transform(
         in_place, out, dim = x is out, out.permute(order), order.index(dim)
         x = out if in_place else x.permute(order)
     is_large = out.nbytes >> BLOCK_BYTE_LIMITS.largest
-    if not out.is_contiguous() or (is_large and is_file_backed(out)):
+    if not _is_raw(out) or (is_large and is_file_backed(out)):
         return _run_in_blocks(kernels, x, out, factor, dim, elements, scale)
-    if x is not out and (x.dtype != out.dtype or not x.is_contiguous()):
+    if x is not out and (x.dtype != out.dtype or not _is_raw(x)):
         x = out.copy_(x)
     shape = out.shape
     n, inner = shape[dim].bit_length() - 1, 1 if dim == len(shape) - 1 else out.stride(dim)
@@ -41,6 +41,10 @@ def run_transform(
     if out.dtype.is_complex:
         x, out, inner = torch.view_as_real(x), torch.view_as_real(out), 2 * inner
     kernels.transform(x, out, n, inner, factor, elements, scale)
+
+
+def _is_raw(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def _run_in_blocks(
@@ -61,8 +65,8 @@ def _run_in_blocks(
     for (low_bit, bits, _, _), _, _, share in plan_steps(passes, out.numel(), out.numel(), scale):
         part = factor[low_bit : low_bit + bits] if isinstance(factor, Tensor) else factor
         chosen = None if elements is None else elements >> low_bit
-        split = (tensor.unflatten(dim, (-1, 1 << bits, 1 << low_bit)) for tensor in (x, out))
-        for source, destination in _blocks(*split, whole=dim + 1, most=most):
+        axes = dim, (-1, 1 << bits, 1 << low_bit)
+        for source, destination in _blocks(x.unflatten(*axes), out.unflatten(*axes), dim + 1, most):
             block = buffer[: source.numel()].view(source.shape)
             run_transform(kernels, block.copy_(source), block, part, dim + 1, chosen, share)
             destination.copy_(block)
@@ -76,5 +80,5 @@ def _blocks(x: Tensor, out: Tensor, whole: int, most: int) -> Iterator[tuple[Ten
         return
     axis = next(axis for axis, size in enumerate(x.shape) if size > 1 and axis != whole)
     length = max(most * x.shape[axis] // x.numel(), 1)
-    for pair in zip(x.split(length, axis), out.split(length, axis), strict=True):
-        yield from _blocks(*pair, whole, most)
+    for source, destination in zip(x.split(length, axis), out.split(length, axis), strict=True):
+        yield from _blocks(source, destination, whole, most)

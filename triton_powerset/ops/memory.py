@@ -33,7 +33,11 @@ def is_same_view(a: Tensor, b: Tensor) -> bool:
     """For tensors of one shape."""
     if a.data_ptr() != b.data_ptr() or a.dtype != b.dtype:
         return False
-    return all(s == t or size == 1 for size, s, t in zip(a.shape, a.stride(), b.stride(), strict=True))
+    if a.is_conj() != b.is_conj() or a.is_neg() != b.is_neg():
+        return False
+    return all(
+        s == t or size == 1 for size, s, t in zip(a.shape, a.stride(), b.stride(), strict=True)
+    )
 
 
 def is_file_backed(tensor: Tensor) -> bool:

@@ -26,5 +26,6 @@ def product_rule(
 
 def sum_over_subsets(x: Tensor) -> Tensor:
     """The float64 sum along the last axis, from short sums in the compute type."""
-    blocks = x.unflatten(-1, (-1, min(x.shape[-1], _SUM_BLOCK)))
+    block = min(x.shape[-1], _SUM_BLOCK)
+    blocks = x.reshape(*x.shape[:-1], x.shape[-1] // block, block)
     return blocks.sum(-1, dtype=compute_dtype(x.dtype)).sum(-1, dtype=torch.float64)

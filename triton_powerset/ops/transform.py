@@ -111,3 +111,4 @@ _transform_into = binding.define(
     lambda *arguments: None,
     _vmap_into,
 )
+binding.pass_lazy_signs(_transform_into)

@@ -91,8 +91,8 @@ class _Mixer:
                 ):
                     self._output(frequency, out, column).store(total)
             for out in loop(0, self.result.channels):
-                for column in loop(0, BLOCK_VECTORS * lanes, lanes):
-                    self._add_inverse(group, out, start, column)
+                for vector in loop(0, BLOCK_VECTORS * lanes, lanes):
+                    self._add_inverse(group, out, start, vector)
 
     def _transform(self, start: Int, group: Group | None) -> None:
         lanes = self.tile.lanes
@@ -112,7 +112,9 @@ class _Mixer:
             # The last block overlaps the one before, so that none is partial.
             first = minimum(block, self.result.channels - self.out_block)
             outs = [first + offset for offset in range(self.out_block)]
-            products = Products(self.out_block, BLOCK_VECTORS, Vector.zeros(self.panels.dtype, lanes))
+            products = Products(
+                self.out_block, BLOCK_VECTORS, Vector.zeros(self.panels.dtype, lanes)
+            )
             for channel in loop(0, in_channels):
                 products.add(
                     [entry(out * in_channels + channel) for out in outs],

@@ -70,7 +70,9 @@ def weight_gradient_pass(
             if tile.lane_elements is not None:
                 for _, entry, totals in _correlate(outputs, inputs, None):
                     for offset, total in enumerate(totals):
-                        (by_lane + (entry + offset) * tile.lanes).accumulate(total.to(torch.float64))
+                        (by_lane + (entry + offset) * tile.lanes).accumulate(
+                            total.to(torch.float64)
+                        )
             matrices = Pointer.at(sums, torch.float64) + part * part_size
             for group in tile.groups:
                 for frequency, entry, totals in _correlate(outputs, inputs, group):
@@ -97,7 +99,9 @@ class _Panel:
         row = channel * tile.most_frequencies + frequency
         return self.memory + row * _panel_pitch(tile) + column
 
-    def fill(self, channels: Iterator[Int], first: Index, columns: range, start: Int, group: Group | None) -> None:
+    def fill(
+        self, channels: Iterator[Int], first: Index, columns: range, start: Int, group: Group | None
+    ) -> None:
         for channel in channels:
             # Padding repeats the last channel: stale scratch could hold slow subnormal numbers.
             source = minimum(first + channel, self.signal.channels - 1)

@@ -84,7 +84,9 @@ def tile_bits(positions: int, channels: int, dtype: torch.dtype) -> int:
 
 
 @functools.cache
-def plan_conv(n: int, size_bits: int, group_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
+def plan_conv(
+    n: int, size_bits: int, group_bits: int, shift: Shift, dtype: torch.dtype
+) -> ConvPlan:
     """A plan with tiles of `2^size_bits` positions and groups of at most `group_bits` elements."""
     lanes = target.lane_count(dtype)
     lane_bits = ceil_log2(lanes)
@@ -94,7 +96,9 @@ def plan_conv(n: int, size_bits: int, group_bits: int, shift: Shift, dtype: torc
 
     passes: list[ConvPass] = []
     taps = np.empty((0, n + 1))
-    for low_bit, bits, _, column_bits in plan_passes(n, 1, TileLimits(size_bits, size_bits, run_bits)):
+    for low_bit, bits, _, column_bits in plan_passes(
+        n, 1, TileLimits(size_bits, size_bits, run_bits)
+    ):
         first_frequency, groups = len(taps), []
         widths = split_evenly(bits if low_bit else bits - lane_elements, group_bits)
         for low, high in pairwise(accumulate(widths, initial=0 if low_bit else lane_elements)):

@@ -15,10 +15,10 @@ from powerset_kernels.factors import Factor
 
 
 class Positions(NamedTuple):
-    """The `count` positions of a batch of signals on `n` elements, cut into tiles."""
+    """The `total` positions of a batch of signals on `n` elements, cut into tiles."""
 
     tile: ConvTile
-    count: Int
+    total: Int
     n: Int
     stride_bits: Int
 
@@ -29,7 +29,7 @@ class Positions(NamedTuple):
 
     def rows(self, index: Int) -> Int:
         """How many rows of a tile lie inside the batch."""
-        left = (self.count - 1 - self.start(index) >> self.stride_bits) + 1
+        left = (self.total - 1 - self.start(index) >> self.stride_bits) + 1
         return minimum(left, 1 << self.tile.row_bits)
 
 

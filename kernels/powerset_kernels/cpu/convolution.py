@@ -1,6 +1,7 @@
 """One-hop convolutions on the CPU."""
 
 import functools
+
 import torch
 
 from powerset_kernels.cpu import conv_forward, conv_gradient, target

@@ -96,12 +96,18 @@ def _position_matmul(
     runs, column_blocks = (positions + (run - 1)) // run, (columns + (_BLOCK - 1)) // _BLOCK
 
     def block(
-        address: Int, strides: tuple[Index, Index], corner: tuple[Int, Int], shape: tuple[Int, Int], slot: int
+        address: Int,
+        strides: tuple[Index, Index],
+        corner: tuple[Int, Int],
+        shape: tuple[Int, Int],
+        slot: int,
     ) -> _Block:
         memory = Pointer.at(address, dtype) + corner[0] * strides[0] + corner[1] * strides[1]
         extent = minimum(shape[0] - corner[0], _BLOCK), minimum(shape[1] - corner[1], _BLOCK)
         # Blocks of terms are combined in float64.
-        scratch = Pointer.at(share.scratch + slot * block_bytes, torch.float64 if slot == 2 else wide)
+        scratch = Pointer.at(
+            share.scratch + slot * block_bytes, torch.float64 if slot == 2 else wide
+        )
         return _Block(memory + start, strides, extent, scratch, run, positions - start)
 
     for task in loop(share.first, share.last):
@@ -136,4 +142,7 @@ def _products(
                     )
                 for down, totals in enumerate(products.totals()):
                     for across, total in enumerate(totals):
-                        yield sums.at(row + down, column + across, position), total.to(torch.float64)
+                        yield (
+                            sums.at(row + down, column + across, position),
+                            total.to(torch.float64),
+                        )

@@ -9,7 +9,14 @@ from llvmlite import ir
 
 from powerset_kernels.cpu import halves
 from powerset_kernels.cpu.staging import Index, Int, as_int, builder, call_intrinsic
-from powerset_kernels.cpu.vector import Vector, first_lanes, lane_flags, scalar_type, type_suffix, where
+from powerset_kernels.cpu.vector import (
+    Vector,
+    first_lanes,
+    lane_flags,
+    scalar_type,
+    type_suffix,
+    where,
+)
 from powerset_kernels.factors import compute_dtype
 
 _I32 = ir.IntType(32)

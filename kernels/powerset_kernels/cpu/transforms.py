@@ -28,8 +28,10 @@ def transform(
     `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
     and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
     """
-    kind, table, factor_bytes = factor, 0, 0
-    if isinstance(factor, torch.Tensor):
+    kind: Factor | str
+    if isinstance(factor, tuple):
+        kind, table, factor_bytes = factor, 0, 0
+    else:
         kind = "complex" if factor.is_complex() else "real"
         table, factor_bytes = factor.data_ptr(), 4 * factor.itemsize
     source, destination, itemsize = x.data_ptr(), out.data_ptr(), x.itemsize

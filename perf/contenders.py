@@ -1,0 +1,42 @@
+"""Functions from a case to the call that is timed."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+import torch
+
+from triton_powerset.profiling.case import Case
+
+
+def _compiled_plain(case):
+    torch.compiler.reset()
+    return case.timed(torch.compile(case.workload.plain, fullgraph=True, dynamic=False))
+
+
+def _fht_cpu(case):
+    fht = import_module("fht_cpu").fht
+    array = case.operands[0].squeeze((0, 1)).numpy()
+    return lambda: fht(array, inplace=case.in_place)
+
+
+def _fast_hadamard_transform(case):
+    return case.timed(import_module("fast_hadamard_transform").hadamard_transform)
+
+
+CONTENDERS = {
+    "ours": Case.ours,
+    "copy": Case.copy,
+    "plain": lambda case: case.timed(case.workload.plain),
+    "compiled-plain": _compiled_plain,
+    "fht-cpu": _fht_cpu,
+    "fast-hadamard-transform": _fast_hadamard_transform,
+}
+
+
+def hadamard_peers(device_type, n, in_place):
+    """The installed libraries that can do this transform."""
+    if device_type == "cpu":
+        peers = ["fht-cpu"]
+    else:
+        peers = ["fast-hadamard-transform"] if n <= 15 and not in_place else []
+    return [peer for peer in peers if find_spec(peer.replace("-", "_"))]

@@ -1,0 +1,99 @@
+from functools import partial
+
+import pytest
+import torch
+
+import triton_powerset as tp
+from tests.accuracy import FLOATS, SHIFTS, assert_matches
+from triton_powerset._contract import CONVOLUTION_LIMITS
+
+
+def check_conv(device, batch, in_channels, out_channels, n, dtype=torch.float32, **options):
+    shapes = (*batch, in_channels, 2**n), (out_channels, in_channels, n + 1), (out_channels,)
+    inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
+    fast, naive = (partial(module.conv, **options) for module in (tp, tp.reference))
+    assert_matches(CONVOLUTION_LIMITS, fast, naive, *inputs)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("n", [2, 9])
+def test_conv_with_every_shift(device, shift, n):
+    check_conv(device, [3], 5, 7, n, shift=shift)
+
+
+@pytest.mark.parametrize("n", [0, 1, 4, 5])
+def test_conv_on_short_signals(device, n):
+    check_conv(device, [37], 5, 7, n)
+
+
+@pytest.mark.parametrize(("in_channels", "out_channels"), [(1, 1), (1, 32), (24, 3), (40, 128)])
+def test_conv_with_any_channels(device, in_channels, out_channels):
+    check_conv(device, [2], in_channels, out_channels, 7)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_conv_in_several_passes_on_the_cpu(shift):
+    check_conv("cpu", [2], 32, 32, 13, shift=shift, relu=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_conv_in_every_dtype(device, dtype):
+    check_conv(device, [2], 16, 16, 7, dtype)
+
+
+def test_conv_with_relu_and_no_batch_axis(device):
+    check_conv(device, [], 5, 7, 9, relu=True)
+
+
+def test_conv_with_an_empty_batch(device):
+    check_conv(device, [0], 5, 7, 3)
+
+
+def test_conv_with_any_strides(device):
+    x = torch.randn(16, 3, 2, device=device).permute(2, 1, 0)
+    weight = torch.randn(5, 1, 4, device=device).permute(2, 1, 0).expand(4, 3, 5)
+    bias = torch.randn(8, device=device)[::2]
+    gradient = torch.ones((), device=device).expand(2, 4, 16)
+    assert_matches(
+        CONVOLUTION_LIMITS, tp.conv, tp.reference.conv, x, weight, bias, gradient=gradient
+    )
+
+
+def test_a_nan_stays_in_its_sample(device):
+    x = torch.randn(3, 2, 4, device=device)
+    x[1, 0, 0] = torch.nan
+    y = tp.conv(x, torch.randn(2, 2, 3, device=device), relu=True)
+    assert y.isnan().flatten(1).any(1).tolist() == [False, True, False]
+
+
+def test_gradients_have_the_same_bits_on_any_number_of_threads():
+    layer, x = tp.nn.PowersetConv(8, 8, 12), torch.randn(16, 8, 4096)
+    threads, results = torch.get_num_threads(), []
+    try:
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            results.append(torch.autograd.grad(layer(x), layer.weight, x)[0])
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "out_channels"),
+    [((3, 5, 64), 7), ((2, 1), 1), ((70, 33, 4), 35), ((0, 2, 8), 3), ((1, 1, 4096), 2)],
+)
+def test_diagonal_filter(device, x_shape, out_channels):
+    x = torch.randn(x_shape, device=device)
+    response = torch.randn(out_channels, *x_shape[-2:], device=device)
+    assert_matches(
+        CONVOLUTION_LIMITS, tp.diagonal_filter, tp.reference.diagonal_filter, x, response
+    )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_diagonal_filter_in_every_dtype_with_any_strides(device, dtype):
+    x = torch.randn(32, 5, 3, device=device, dtype=dtype).permute(2, 1, 0)
+    response = torch.randn(4, 1, 33, device=device, dtype=dtype)[..., 1:].expand(4, 5, 32)
+    assert_matches(
+        CONVOLUTION_LIMITS, tp.diagonal_filter, tp.reference.diagonal_filter, x, response
+    )

@@ -1,0 +1,66 @@
+import io
+import pickle
+
+import pytest
+import torch
+
+import triton_powerset as tp
+from tests.accuracy import assert_within
+from triton_powerset._contract import CONVOLUTION_LIMITS
+
+
+def small_model(**options):
+    return tp.nn.PowersetCNN(2, 3, n=5, channels=(4, 4), hidden=8, **options)
+
+
+@pytest.mark.parametrize("pool", [True, False])
+@pytest.mark.parametrize("readout", ["sum", "flatten"])
+def test_the_model_is_its_definition(device, pool, readout):
+    model = small_model(pool=pool, readout=readout, shift="union").to(device)
+    features = x = torch.randn(6, 2, 32, device=device)
+    for layer in model.features[:: 1 + pool]:
+        features = tp.reference.conv(features, layer.weight, layer.bias, shift="union").relu()
+        features = tp.reference.merge_pool(features) if pool else features
+    logits, single = model(x), model(x[0])
+    exact = model.classifier.double()(features.sum(-1) if readout == "sum" else features.flatten(1))
+    assert_within(CONVOLUTION_LIMITS, logits, exact)
+    assert_within(CONVOLUTION_LIMITS, single, exact[0])
+
+
+def test_stored_names_and_shapes_never_change():
+    assert {name: tuple(value.shape) for name, value in small_model().state_dict().items()} == {
+        "features.0.weight": (4, 2, 6),
+        "features.0.bias": (4,),
+        "features.2.weight": (4, 4, 5),
+        "features.2.bias": (4,),
+        "classifier.0.weight": (8, 4),
+        "classifier.0.bias": (8,),
+        "classifier.2.weight": (3, 8),
+        "classifier.2.bias": (3,),
+    }
+
+
+def test_state_dict_and_pickle():
+    model, loaded, file, x = small_model(), small_model(), io.BytesIO(), torch.randn(3, 2, 32)
+    torch.save(model.state_dict(), file)
+    file.seek(0)
+    loaded.load_state_dict(torch.load(file))
+    assert torch.equal(loaded(x), model(x))
+    assert torch.equal(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
+def test_a_layer_without_bias_built_on_the_meta_device():
+    layer = tp.nn.PowersetConv(2, 3, 4, bias=False, device="meta", dtype=torch.float64)
+    layer.to_empty(device="cpu").reset_parameters()
+    assert list(layer.state_dict()) == ["weight"]
+    assert not layer(torch.zeros(2, 16, dtype=torch.float64)).any()
+
+
+def test_inductor_compiles_training_with_a_changing_batch_size():
+    torch.compiler.reset()
+    model = small_model()
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    for batch in 6, 7:
+        x = torch.randn(batch, 2, 32)
+        gradients = (torch.autograd.grad(f(x).sum(), model.parameters()) for f in (compiled, model))
+        torch.testing.assert_close(*gradients)

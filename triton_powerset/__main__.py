@@ -1,0 +1,4 @@
+from triton_powerset.cli import main
+
+if __name__ == "__main__":
+    main()

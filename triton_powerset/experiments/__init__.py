@@ -1,0 +1,1 @@
+"""The paper's experiments, as `triton-powerset train` runs them."""

@@ -1,0 +1,1 @@
+"""Workloads and timing, shared by `triton-powerset profile` and `pytest --benchmark`."""

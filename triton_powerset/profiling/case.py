@@ -1,0 +1,146 @@
+"""One op at one size: its operands, its error, and the calls to time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import psutil
+import torch
+from torch import Tensor
+
+from triton_powerset._contract import relative_error
+from triton_powerset.profiling.workloads import Shapes, Workload, workloads
+
+Call = Callable[[], object]
+
+_LAYER_CHANNELS = 32
+# With no batch given, signals have at least this many values in all.
+_VALUES = {"cpu": 1 << 22, "cuda": 1 << 26}
+
+
+@dataclass
+class Case:
+    """A `batch` or `channels` of 0 stands for the default."""
+
+    op: str
+    n: int
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    batch: int = 0
+    channels: int = 0
+    shift: str = "difference"
+    backward: bool = False
+    in_place: bool = False
+
+    def __post_init__(self) -> None:
+        self.workload: Workload = workloads(self.shift)[self.op]
+        self.channels = self.channels or (_LAYER_CHANNELS if self.workload.is_layer else 1)
+        self.batch = self.batch or max(_VALUES[self.device.type] // (self.channels << self.n), 1)
+
+    @property
+    def shapes(self) -> Shapes:
+        signal = self.batch, self.channels, 2**self.n
+        return [signal, *self.workload.parameters(self.n, self.channels)]
+
+    @property
+    def values(self) -> int:
+        return math.prod(self.shapes[0])
+
+    @cached_property
+    def operands(self) -> list[Tensor]:
+        generator = torch.Generator(self.device).manual_seed(0)
+        x, *parameters = (
+            torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
+            for shape in self.shapes
+        )
+        if self.workload.is_transform and parameters:  # rotations keep values in range
+            parameters = [torch.linalg.qr(parameters[0].to(self._wide)).Q.to(self.dtype)]
+        return [tensor.requires_grad_(self.backward) for tensor in (x, *parameters)]
+
+    @cached_property
+    def _result_shape(self) -> torch.Size:
+        return self.workload.fast(*(torch.empty(s, device="meta") for s in self.shapes)).shape
+
+    @cached_property
+    def _gradient(self) -> Tensor:
+        generator = torch.Generator(self.device).manual_seed(1)
+        options = {"generator": generator, "dtype": self.dtype, "device": self.device}
+        return torch.randn(self._result_shape, **options)  # type: ignore[call-overload]
+
+    @property
+    def bytes_moved(self) -> int:
+        """Operands and result once each, and with `backward` their gradients too."""
+        values = self._operand_values + self._result_shape.numel()
+        return values * self.dtype.itemsize * (1 + self.backward)
+
+    @property
+    def _wide(self) -> torch.dtype:
+        return torch.promote_types(self.dtype, torch.float64)
+
+    @property
+    def _operand_values(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes)
+
+    def obstacle(self, plain: bool = False) -> str | None:
+        """Why our op, or its plain form, cannot run at this size."""
+        if self.n < self.workload.least_n:
+            return f"needs n of at least {self.workload.least_n}"
+        copies = self.workload.copies + 1 + 3 * self.backward
+        if plain:  # autograd keeps something for each element
+            copies += 3 + self.n * self.backward
+        needed, free = copies * self._operand_values * self.dtype.itemsize, _free_bytes(self.device)
+        if needed > free:
+            return f"needs {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:.1f} GiB is free"
+        return None
+
+    def ours(self) -> Call:
+        if self.in_place:
+            fast, operands = self.workload.fast, self.operands
+            return lambda: fast(*operands, out=operands[0])
+        return self.timed(self.workload.fast)
+
+    def copy(self) -> Call:
+        x = self.operands[0].detach()
+        warm = x.clone()
+        return lambda: warm.copy_(x)
+
+    def timed(self, function: Callable[..., Tensor]) -> Call:
+        operands = self.operands
+        if not self.backward:
+            return lambda: function(*operands)
+        gradient = self._gradient
+        return lambda: torch.autograd.grad(function(*operands), operands, gradient)
+
+    def checked_error(self) -> float:
+        """The worst error of one sample's values and gradients, against float64 plain PyTorch.
+
+        Where that does not fit in memory, n is lowered until it does.
+        """
+        n, wide = self.n, self._wide
+        while replace(self, n=n, batch=1, dtype=wide).obstacle(plain=True) and n > 2:
+            n -= 1
+        sample = replace(self, n=n, batch=1)
+        operands = [
+            tensor.detach().to(wide).requires_grad_(self.backward) for tensor in sample.operands
+        ]
+        actual = sample._results(sample.workload.fast, sample.operands)
+        exact = sample._results(sample.workload.plain, operands)
+        errors = [relative_error(*pair) for pair in zip(actual, exact, strict=True)]
+        limit = self.workload.limits[self.dtype.to_real()]
+        if not all(error <= limit for error in errors):
+            raise ValueError(f"{self.op} at n={n} has errors {errors}, above the limit of {limit}")
+        return max(errors)
+
+    def _results(self, function: Callable[..., Tensor], operands: list[Tensor]) -> list[Tensor]:
+        y = function(*operands)
+        if not self.backward:
+            return [y]
+        return [y, *torch.autograd.grad(y, operands, self._gradient.to(y.dtype))]
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available
