@@ -1,14 +1,20 @@
 """A driver that lets Triton's real launch path and compiler run without a GPU."""
 
+import functools
 import re
 import subprocess
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
+
+from powerset_kernels.gpu import tuning
 
 # Each target with the most shared memory that one program can have there.
 TARGETS = {
@@ -20,11 +26,12 @@ TARGETS = {
 
 
 class Launch(NamedTuple):
-    name: str
     grid: tuple
     threads: int
     shared_bytes: int
     binary: bytes
+    tensors: tuple  # their sizes
+    scalars: str
 
 
 class StandInDriver:
@@ -67,10 +74,33 @@ class StandInDriver:
             assert 0 < z < 2**16
             # HIP counts the threads along an axis in 32 bits.
             assert self.target.backend != "hip" or x * threads < 2**32
-            record = Launch(metadata.name, (x, y, z), threads, metadata.shared, binary)
-            triton.runtime.driver.active.launches.append(record)
+            given = arguments[4:]  # the first four are Triton's own
+            tensors = tuple(value.numel() for value in given if torch.is_tensor(value))
+            scalars = repr([value for value in given if not torch.is_tensor(value)])
+            self.launches.append(
+                Launch((x, y, z), threads, metadata.shared, binary, tensors, scalars)
+            )
 
         return launch
+
+
+_driver = functools.cache(StandInDriver)
+
+
+def record(target, function, *arguments, config=0, precision="highest", **keywords):
+    """The launches that a call makes. With `config=None` it tunes, as in a new process."""
+    driver = _driver(target)
+    driver.launches.clear()
+    triton.runtime.driver.set_active(driver)
+    torch.set_float32_matmul_precision(precision)
+    tuning._choices.clear()
+
+    def fixed(kernel, key, candidates, *_):
+        return candidates[config]
+
+    with nullcontext() if config is None else mock.patch.object(tuning, "choose", fixed):
+        function(*arguments, **keywords)
+    return driver.launches
 
 
 class MachineCode:
@@ -100,6 +130,10 @@ class MachineCode:
                 sizes = (re.fullmatch(r"[US]?(8|16|64|128)", modifier) for modifier in modifiers)
                 widths[next((int(size[1]) for size in sizes if size), 32)] += count
         return widths
+
+    @property
+    def uses_tensor_cores(self):
+        return any(re.match(r"[HD]G?MMA", opcode) for opcode in self.instructions)
 
     @property
     def shared_bytes_moved(self):

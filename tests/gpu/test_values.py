@@ -30,7 +30,6 @@ def small_tiles(monkeypatch):
     monkeypatch.setattr(convolution, "SUMS_PER_PART", 2)
     monkeypatch.setattr(diagonal, "TERMS_PER_SUM", 8)
     monkeypatch.setattr(pooling, "TILE_ROWS", 32)
-    torch.manual_seed(0)
     forget_launches()
     yield
     forget_launches()
@@ -77,6 +76,11 @@ def with_each_config(monkeypatch, configs, call):
     return results[0]
 
 
+def pretend_the_cache_holds(monkeypatch, size):
+    smaller = gpu.device.of(normal(1))._replace(cache_bytes=size)
+    monkeypatch.setattr(gpu.device, "of", lambda tensor: smaller)
+
+
 def transform(x, factor, **options):
     n, inner = x.shape[1].bit_length() - 1, x.shape[2]
     return written(lambda out: gpu.transform(x, out, n, inner, factor, **options), x)
@@ -115,8 +119,7 @@ def test_transform_by_each_factor(shift):
 
 
 def test_transform_in_place_with_each_config(monkeypatch):
-    small_cache = gpu.device.of(normal(1))._replace(cache_bytes=3 * 4 * 512)
-    monkeypatch.setattr(gpu.device, "of", lambda tensor: small_cache)
+    pretend_the_cache_holds(monkeypatch, 6 << 10)
     x = normal(1, 2**11, 1)
 
     def in_place():
@@ -128,7 +131,23 @@ def test_transform_in_place_with_each_config(monkeypatch):
     assert error(result, 0.3 * kron(x, HADAMARD)) < 1e-6
 
 
-@pytest.mark.parametrize("elements", [0, 1, 0b100100110])
+def test_trials_leave_the_results_alone(monkeypatch):
+    def try_all(kernel, key, candidates, data, make_trial):
+        for candidate in candidates:
+            make_trial(candidate)()
+        return candidates[0]
+
+    monkeypatch.setattr(tuning, "choose", try_all)
+    pretend_the_cache_holds(monkeypatch, 1 << 10)
+    x = normal(1, 256, 5)
+    y = x.clone()
+    gpu.transform(y, y, 8, 5, ZETA)
+    assert error(y, kron(x, ZETA)) < 1e-6
+    monkeypatch.setattr(convolution, "_TRIAL_VALUES", 256)
+    check_layer(2, (8, 8), 6, "union", torch.float32)
+
+
+@pytest.mark.parametrize("elements", [0, 1, 0b100000000, 0b100100110])
 def test_transform_of_some_elements(elements):
     x = normal(1, 512, 1)
     factors = [ZETA if elements >> bit & 1 else ((1, 0), (0, 1)) for bit in range(9)]

@@ -1,14 +1,18 @@
-"""The Triton kernel for a one-hop convolution: the direct sum, one channel product per tap.
-
-An element within a vector is near, and is shifted in registers. The others are far, and are shifted
-by loading other vectors.
-"""
+"""The Triton kernel for a one-hop convolution: the direct sum, one channel product per tap."""
 
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.conv_tile import Signal, load_tile, locate, tile_vectors
-from powerset_kernels.gpu.values import add_matmul, apply_factor, combine, loop, store
+from powerset_kernels.gpu.conv_tile import Signal, load_pairs, load_tile, locate, tile_vectors
+from powerset_kernels.gpu.values import (
+    add_matmul,
+    apply_factor,
+    combine,
+    join_bit,
+    loop,
+    split_bit,
+    store,
+)
 
 
 @triton.jit(do_not_specialize=["first_program", "far_elements", "size"])
@@ -21,6 +25,9 @@ def conv_forward(
     far_elements: tl.int32,
     size: tl.int64,
     MATRIX: tl.constexpr,
+    LEFT: tl.constexpr,
+    RIGHT: tl.constexpr,
+    PAIRED: tl.constexpr,
     RELU: tl.constexpr,
     IN: tl.constexpr,
     OUT: tl.constexpr,
@@ -31,7 +38,11 @@ def conv_forward(
     PRECISION: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
-    """`weight` is `(taps, OUT, IN)`."""
+    """`weight` is `(taps, OUT, IN)`.
+
+    The lowest `PAIRED` elements take one product for each pair of sets. That needs both sets in the
+    tile, and `MATRIX` to be the outer product of `LEFT[0]` and `RIGHT[0]`.
+    """
     DTYPE: tl.constexpr = x.dtype.element_ty
     OUT_BLOCKS: tl.constexpr = (OUT + OUT_BLOCK - 1) // OUT_BLOCK
     program = (first_program + tl.program_id(0)).to(tl.int64)
@@ -39,25 +50,43 @@ def conv_forward(
     vectors = tile_vectors(first, TILE, VECTOR_BITS)
     outputs = (program % OUT_BLOCKS).to(tl.int32) * OUT_BLOCK + tl.arange(0, OUT_BLOCK)
     active = _active_elements(first, far_elements, MATRIX, TILE >> VECTOR_BITS)
+    active &= -1 << max(PAIRED - VECTOR_BITS, 0)
     active_count = tl.sum((active >> tl.arange(0, 64) & 1).to(tl.int32))
 
+    signal = Signal(x, IN, far_elements, size, VECTOR_BITS)
     total = tl.full((OUT_BLOCK, TILE), 0, COMPUTE)
+    for element in tl.static_range(PAIRED):
+        product = tl.full((OUT_BLOCK, TILE // 2), 0, COMPUTE)
+        for first_input in range(0, IN, IN_BLOCK):
+            inputs = first_input + tl.arange(0, IN_BLOCK)
+            tap = _load_tap(weight, 1 + element, outputs, inputs, OUT, IN)
+            if element < VECTOR_BITS:
+                absent, present = split_bit(load_tile(signal, inputs, vectors), element)
+                combined = combine(absent, present, RIGHT, 0)
+            else:
+                pairs = tile_vectors(first // 2, TILE // 2, VECTOR_BITS)
+                combined = load_pairs(signal, inputs, pairs, element - VECTOR_BITS, RIGHT, 0)
+            product = add_matmul(product, tap, combined, DTYPE, PRECISION)
+        zeros = tl.full(product.shape, 0, COMPUTE)
+        total += join_bit(
+            product if LEFT[0][0] else zeros, product if LEFT[0][1] else zeros, element
+        )
+
     for first_input in range(0, IN, IN_BLOCK):
-        signal = Signal(x, IN, far_elements, size, VECTOR_BITS)
         inputs = first_input + tl.arange(0, IN_BLOCK)
-        taps = weight + outputs[:, None] * IN + inputs[None, :]
-        is_tap = (outputs < OUT)[:, None] & (inputs < IN)[None, :]
         own = load_tile(signal, inputs, vectors)
-        total = add_matmul(total, tl.load(taps, is_tap, 0.0), own, DTYPE, PRECISION)
-        for near in tl.static_range(VECTOR_BITS):
-            tap = tl.load(taps + (1 + near) * OUT * IN, is_tap, 0.0)
+        total = add_matmul(
+            total, _load_tap(weight, 0, outputs, inputs, OUT, IN), own, DTYPE, PRECISION
+        )
+        for near in tl.static_range(PAIRED, VECTOR_BITS):
+            tap = _load_tap(weight, 1 + near, outputs, inputs, OUT, IN)
             total = add_matmul(total, tap, apply_factor(own, near, MATRIX), DTYPE, PRECISION)
 
         remaining = active
         for _ in loop(active_count):
             bit = remaining & -remaining
             remaining -= bit
-            tap = tl.load(taps + (1 + VECTOR_BITS + _log2(bit)) * (OUT * IN), is_tap, 0.0)
+            tap = _load_tap(weight, 1 + VECTOR_BITS + _log2(bit), outputs, inputs, OUT, IN)
             shifted = _load_shifted(signal, inputs, vectors, bit, own, MATRIX)
             total = add_matmul(total, tap, shifted, DTYPE, PRECISION)
 
@@ -80,6 +109,19 @@ def _active_elements(
     if MATRIX[1][0] == 0 and MATRIX[1][1] == 0:
         active &= ~first
     return active
+
+
+@triton.jit
+def _load_tap(
+    weight: tl.tensor,
+    tap: tl.tensor,
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    OUT: tl.constexpr,
+    IN: tl.constexpr,
+) -> tl.tensor:
+    pointers = weight + tap * OUT * IN + outputs[:, None] * IN + inputs[None, :]
+    return tl.load(pointers, (outputs < OUT)[:, None] & (inputs < IN)[None, :], 0.0)
 
 
 @triton.jit

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.conv_tile import Signal, load_tile, tile_vectors
-from powerset_kernels.gpu.values import add_matmul, apply_factor, combine, insert_zero_bit, loop
+from powerset_kernels.gpu.conv_tile import Signal, load_pairs, load_tile, tile_vectors
+from powerset_kernels.gpu.values import add_matmul, apply_factor, loop
 
 
 @triton.jit(do_not_specialize=["first_program", "far_elements", "size", "parts"])
@@ -34,8 +34,8 @@ def weight_gradient(
     """Fills the float64 `(parts, taps, OUT, IN)`. A program sums one tap over one part.
 
     The parts take turns at short sums, so all programs sweep the data together and share the cache.
-    `MATRIX` is the sum of the outer products of `LEFT[i]` and `RIGHT[i]`. For a far element, each of
-    those costs one channel product per pair of sets.
+    `MATRIX` is the sum of the outer products of `LEFT[i]` and `RIGHT[i]`. For a far element, each
+    of those costs one channel product per pair of sets.
     """
     DTYPE: tl.constexpr = x.dtype.element_ty
     IN_BLOCKS: tl.constexpr = (IN + IN_BLOCK - 1) // IN_BLOCK
@@ -69,10 +69,10 @@ def weight_gradient(
         else:
             far = (element - VECTOR_BITS).to(tl.int64)
             for pair in loop(first, last, STEP):
-                sets = insert_zero_bit(tile_vectors(pair, TILE, VECTOR_BITS), far)
+                pairs = tile_vectors(pair, TILE, VECTOR_BITS)
                 for i in tl.static_range(len(LEFT)):
-                    left = _load_pairs(left_signal, outputs, sets, far, LEFT, i)
-                    right = _load_pairs(right_signal, inputs, sets, far, RIGHT, i)
+                    left = load_pairs(left_signal, outputs, pairs, far, LEFT, i)
+                    right = load_pairs(right_signal, inputs, pairs, far, RIGHT, i)
                     partial = _add_products(partial, left, right, DTYPE, PRECISION, INTERLEAVED)
         total += (partial if DOT else tl.sum(partial, 2)).to(tl.float64)
 
@@ -97,21 +97,6 @@ def _interleaved(tile: tl.tensor) -> tl.tensor:
     """
     even, odd = tl.split(tile.reshape(2, tile.shape[0] // 2, tile.shape[1]).permute(2, 1, 0))
     return tl.join(even, odd).reshape(tile.shape[1], tile.shape[0])
-
-
-@triton.jit
-def _load_pairs(
-    signal: Signal,
-    channels: tl.tensor,
-    sets: tl.tensor,
-    far: tl.tensor,
-    FACTOR: tl.constexpr,
-    ROW: tl.constexpr,
-) -> tl.tensor:
-    """Combines each set with the one that also has the element. An unused load compiles away."""
-    absent = load_tile(signal, channels, sets)
-    present = load_tile(signal, channels, sets + (tl.full((), 1, tl.int64) << far))
-    return combine(absent, present, FACTOR, ROW)
 
 
 @triton.jit

@@ -1,7 +1,8 @@
 """Tiles of `(batch, channels, 2^n)`: rows are channels, and columns count through the batch.
 
 Each column is addressed by the vector that holds it, and keeps its place within that vector. So
-the compiler can prove that accesses are wide, however the vectors are moved.
+the compiler can prove that accesses are wide, however the vectors are moved. An element within a
+vector is near, and is shifted in registers. The others are far, and are shifted by their addresses.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from powerset_kernels.gpu.values import widened
+from powerset_kernels.gpu.values import combine, insert_zero_bit, widened
 
 
 class Signal(NamedTuple):
@@ -40,3 +41,19 @@ def locate(signal: Signal, channels: tl.tensor, vectors: tl.tensor) -> tuple[tl.
 def load_tile(signal: Signal, channels: tl.tensor, vectors: tl.tensor) -> tl.tensor:
     pointers, mask = locate(signal, channels, vectors)
     return widened(tl.load(pointers, mask, 0.0))
+
+
+@triton.jit
+def load_pairs(
+    signal: Signal,
+    channels: tl.tensor,
+    pairs: tl.tensor,
+    far: tl.tensor,
+    FACTOR: tl.constexpr,
+    ROW: tl.constexpr,
+) -> tl.tensor:
+    """Combines the sets without and with a far element. An unused load compiles away."""
+    sets = insert_zero_bit(pairs, far)
+    absent = load_tile(signal, channels, sets)
+    present = load_tile(signal, channels, sets + (tl.full((), 1, tl.int64) << far))
+    return combine(absent, present, FACTOR, ROW)

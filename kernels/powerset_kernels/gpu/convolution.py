@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from powerset_kernels.factors import Factor, Shift
+from powerset_kernels.factors import Factor, Pair, Shift
 from powerset_kernels.gpu import device, tuning
 from powerset_kernels.gpu.conv_forward import conv_forward
 from powerset_kernels.gpu.conv_gradient import weight_gradient
@@ -18,6 +18,8 @@ Route = Literal["outer", "dot", "tensor"]
 
 # With fewer channels on either side, most of a `tl.dot` would be padding.
 _FEWEST_DOT_CHANNELS = 8
+# Twice as many positions would not leave the float32 kernel enough registers.
+_DOT_TILE = 128
 # The weight gradient is split by shape alone. A float32 sum has 256 terms, and so loses less than
 # 6e-6 even if all are equal. A part has several sums, or more where the workspace is full.
 _TILES_PER_SUM = 16
@@ -34,12 +36,12 @@ class Config(NamedTuple):
 
 FORWARD_CONFIGS: dict[Route, list[Config]] = {
     "outer": [Config(4, 1)],
-    "dot": [Config(4, 2), Config(4, 1), Config(8, 2)],
-    "tensor": [Config(8, 2), Config(8, 1), Config(4, 1), Config(4, 3)],
+    "dot": [Config(4, 2), Config(4, 1)],
+    "tensor": [Config(4, 2), Config(4, 1), Config(4, 3)],
 }
 GRADIENT_CONFIGS: dict[Route, list[Config]] = {
     "outer": [Config(4, 1)],  # another number of warps would add in another order
-    "dot": [Config(1, 2), Config(1, 1), Config(2, 2)],
+    "dot": [Config(1, 1), Config(2, 1), Config(2, 2)],
     "tensor": [Config(2, 3), Config(2, 2), Config(4, 3)],
 }
 
@@ -71,6 +73,11 @@ class _Layer(NamedTuple):
         return "tensor" if self.dtype != torch.float32 or self.allows_tf32 else "dot"
 
     @property
+    def terms(self) -> tuple[Pair, ...]:
+        """The distinct nonzero rows of the shift. Only the symmetric difference has two."""
+        return tuple(row for row in dict.fromkeys(self.matrix) if any(row))
+
+    @property
     def outer_tile(self) -> int:
         """One vector of positions for each of 128 threads."""
         return 128 * device.VECTOR_BYTES // self.dtype.itemsize
@@ -85,6 +92,8 @@ class _Layer(NamedTuple):
             far_elements=self.n - vector_bits,
             size=size >> vector_bits,
             MATRIX=self.matrix,
+            LEFT=tuple(tuple(int(row == term) for row in self.matrix) for term in self.terms),
+            RIGHT=self.terms,
             IN=self.in_channels,
             OUT=self.out_channels,
             VECTOR_BITS=vector_bits,
@@ -152,14 +161,18 @@ def _forward_launch(layer: _Layer, config: Config, size: int, relu: bool) -> Lau
         in_block, out_block, tile = 1, _block(layer.out_channels, 1, 8), layer.outer_tile
     else:
         in_block = _block(layer.in_channels, 16, 32 if itemsize == 2 else 16)
-        out_block = _block(layer.out_channels, 16, 32 if itemsize == 8 else 64)
-        tile = 128 if out_block == 64 or itemsize == 8 else 256
+        # From 64 rows on, sm_90 uses warpgroup products, whose TF32 form needs a transposed `x`.
+        out_block = _block(layer.out_channels, 16, 32 if itemsize == 8 or layer.allows_tf32 else 64)
+        tile = _DOT_TILE
+    # Spreading a product over its pair costs less than a second product, but not on tensor cores.
+    pairs_pay = layer.route == "dot" and len(layer.terms) == 1
     programs = ceil_div(size, tile) * ceil_div(layer.out_channels, out_block)
     return layer.launch(
         conv_forward,
         config,
         programs,
         size,
+        PAIRED=min(layer.n, ceil_log2(tile)) if pairs_pay else 0,
         RELU=relu,
         IN_BLOCK=in_block,
         OUT_BLOCK=out_block,
@@ -180,15 +193,12 @@ def _gradient_launch(layer: _Layer, config: Config, size: int) -> tuple[int, Lau
     most_parts = max(WORKSPACE_BYTES // (8 * taps * layer.out_channels * layer.in_channels), 1)
     parts = min(ceil_div(size, tile * _TILES_PER_SUM * SUMS_PER_PART), most_parts)
     blocks = ceil_div(layer.in_channels, in_block) * ceil_div(layer.out_channels, out_block)
-    rows = tuple(row for row in dict.fromkeys(layer.matrix) if any(row))
     return parts, layer.launch(
         weight_gradient,
         config,
         parts * taps * blocks,
         size,
         parts=parts,
-        LEFT=tuple((int(layer.matrix[0] == row), int(layer.matrix[1] == row)) for row in rows),
-        RIGHT=rows,
         IN_BLOCK=in_block,
         OUT_BLOCK=out_block,
         TILE=tile,

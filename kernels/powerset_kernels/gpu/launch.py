@@ -11,6 +11,7 @@ from powerset_kernels.gpu import device
 
 # HIP counts the threads along an axis in 32 bits, and a program has at most 1024 of them.
 MOST_PROGRAMS = 1 << 21
+_REGISTERS = 1 << 16  # of an NVIDIA multiprocessor
 
 # The interpreter keeps its state in globals.
 _interpreter_lock = threading.Lock()
@@ -29,10 +30,15 @@ class Launch:
         gpu: device.Device,
         programs: int,
         options: dict[str, Any],
+        most_registers: int = 255,
         **keywords: Any,
     ) -> None:
         self.kernel, self.gpu, self.programs = kernel, gpu, programs
         self.options = {"enable_fp_fusion": True} | options  # the default varies with the version
+        if gpu.is_nvidia:
+            # Left to itself, the assembler spills a few values to save registers.
+            threads = options["num_warps"] * gpu.warp_size
+            self.options["maxnreg"] = min(most_registers, _REGISTERS // threads)
         names = kernel.arg_names[kernel.arg_names.index("first_program") + 1 :]
         self._arguments = [keywords[name] for name in names]
         self._compiled: dict[tuple[int | None, ...], Callable[..., None]] = {}

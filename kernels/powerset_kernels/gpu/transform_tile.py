@@ -88,7 +88,7 @@ def _locate(
     VECTOR: tl.constexpr,
     CONTIGUOUS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """A tile's offsets and mask. Rounding to `VECTOR` only tells the compiler what is so already."""
+    """A tile's offsets and mask. Rounding to `VECTOR` changes nothing, but proves alignment."""
     start = start // VECTOR * VECTOR
     if CONTIGUOUS:
         first = program * (ROWS * COLUMNS)

@@ -9,12 +9,23 @@ from powerset_kernels.factors import Factor
 from powerset_kernels.gpu import device, tuning
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.transform_tile import transform_pass
-from powerset_kernels.plan import Pass, Step, TileLimits, ceil_div, plan_passes, plan_steps
+from powerset_kernels.plan import (
+    Pass,
+    Step,
+    TileLimits,
+    ceil_div,
+    plan_passes,
+    plan_steps,
+    split_evenly,
+)
 
 # In bytes. The largest tile takes half of a multiprocessor's registers; a run is a cache line.
 TILE_BYTE_LIMITS = TileLimits(largest=17, preferred=15, run=7)
 # Tuning works on this many times the level-2 cache, so that it times the memory behind it.
 _SCRATCH_CACHES = 4
+# Signed sums of aligned vectors need few registers beyond their values. By tile size, these limits
+# keep several tiles on a multiprocessor, so that one loads while another computes.
+_PLAIN_REGISTERS = {16 << 10: 168, 32 << 10: 168, 64 << 10: 128}
 
 
 class Config(NamedTuple):
@@ -132,16 +143,17 @@ def _launch(
     pass_ = step.pass_
     tile_bits = max(pass_.bits + pass_.column_bits, _limits(problem.dtype, gpu).preferred - 1)
     rows, tile_rows = step.size // pass_.stride, 1 << tile_bits - pass_.column_bits
-    threads = (_register_bytes(problem.dtype) << tile_bits) // config.thread_bytes
+    tile_bytes = _register_bytes(problem.dtype) << tile_bits
+    threads = max(min(tile_bytes // config.thread_bytes, config.most_threads), gpu.warp_size)
+    vector = 1 << device.vector_bits(problem.dtype, step.size if pass_.contiguous else pass_.stride)
+    is_plain = not isinstance(problem.factor, str) and vector > 1 and elements is None
     return Launch(
         transform_pass,
         gpu,
         ceil_div(rows, tile_rows) * pass_.column_blocks,
         # Which products the compiler fuses depends on the layout, and so on the configuration.
-        {
-            "num_warps": max(min(threads, config.most_threads) // gpu.warp_size, 1),
-            "enable_fp_fusion": False,
-        },
+        {"num_warps": threads // gpu.warp_size, "enable_fp_fusion": False},
+        _PLAIN_REGISTERS.get(tile_bytes, 255) if is_plain else 255,
         start=step.start,
         size=step.size,
         stride=pass_.stride,
@@ -154,9 +166,10 @@ def _launch(
         BITS=pass_.bits,
         ROWS=tile_rows,
         COLUMNS=1 << pass_.column_bits,
-        REGISTER_BITS=4 if problem.factor == "complex" else 5,
-        VECTOR=1
-        << device.vector_bits(problem.dtype, step.size if pass_.contiguous else pass_.stride),
+        REGISTER_BITS=max(
+            split_evenly(pass_.bits, 4 if problem.factor == "complex" else 5), default=1
+        ),
+        VECTOR=vector,
         CONTIGUOUS=pass_.contiguous,
         RAGGED=bool(rows % tile_rows or pass_.stride % (1 << pass_.column_bits)),
         SELECTIVE=elements is not None,

@@ -1,0 +1,116 @@
+"""Triton's real launch path and compiler, for several GPUs. The stand-in checks their limits."""
+
+import pytest
+import torch
+
+from powerset_kernels.gpu import convolution, transforms
+from tests.gpu import calls
+from tests.gpu.stand_in import TARGETS
+
+each_target = pytest.mark.parametrize("target", TARGETS)
+
+
+def assert_fits(target, records):
+    assert records
+    assert all(record.shared_bytes <= TARGETS[target][1] for record in records)
+
+
+@pytest.mark.parametrize(("n", "trips"), [(0, 1), (15, 1), (16, 2), (24, 2), (34, 3)])
+def test_trips_through_memory(launches, n, trips):
+    assert len(launches("sm_90", *calls.transform(n))) == trips
+
+
+def test_passes_without_a_chosen_element_are_left_out(launches):
+    assert len(launches("sm_90", *calls.transform(20), elements=1 << 18)) == 1
+
+
+def test_short_signals_share_a_tile(launches):
+    (record,) = launches("sm_90", *calls.transform(2, batch=65537))
+    assert record.grid == (65, 1, 1)
+
+
+def test_chunks_fit_the_cache(launches):
+    records = launches("sm_90", *calls.transform(20), config=-1)
+    assert transforms.CONFIGS[-1].chunked
+    assert len(records) == 2 * 4  # 64 MiB, in chunks of a third of 50 MiB
+
+
+@each_target
+def test_transforms_compile(launches, target):
+    for call in (
+        calls.transform(34),
+        calls.transform(0, torch.uint8, batch=1),
+        calls.transform(3, torch.float64, inner=3, factor=calls.meta(3, 2, 2, dtype=torch.float64)),
+        calls.transform(4, inner=2, factor=calls.meta(4, 2, 2, dtype=torch.complex64)),
+    ):
+        assert_fits(target, launches(target, *call))
+    scaled = launches(target, *calls.transform(6, torch.bfloat16), elements=1, scale=0.5)
+    assert_fits(target, scaled)
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("n", "channels", "dtype", "shift"),
+    [
+        (34, (1, 3), torch.float32, "natural_advance"),
+        (28, (32, 32), torch.float32, "difference"),
+        (20, (40, 128), torch.bfloat16, "natural_delay"),
+        (1, (24, 32), torch.float64, "symmetric_difference"),
+        (0, (1, 1), torch.float16, "union"),
+    ],
+)
+def test_convolutions_compile(launches, target, n, channels, dtype, shift):
+    for call in calls.conv, calls.weight_gradient:
+        assert_fits(target, launches(target, *call(n, channels, dtype, shift)))
+
+
+@each_target
+def test_pooling_and_position_matmul_compile(launches, target):
+    for call in (
+        *calls.poolings(34, (0, 33)),
+        *calls.poolings(34, (32, 33), torch.bfloat16),
+        calls.position_matmul(28, 1000, torch.float16),
+        calls.position_matmul(0, 1, torch.float64),
+    ):
+        assert_fits(target, launches(target, *call))
+
+
+def test_a_repeated_launch_passes_what_triton_passed(launches):
+    for call in calls.transform(20, batch=3), calls.conv(3, (1, 3), batch=5):
+        assert launches("sm_90", *call) == launches("sm_90", *call)
+
+
+def test_an_unaligned_tensor_gets_its_own_kernel(launches):
+    function, x, out, *rest = calls.transform(10, batch=8)
+    (aligned,) = launches("sm_90", function, x, out, *rest)
+    (unaligned,) = launches("sm_90", function, calls.meta(x.numel() + 1)[1:], out, *rest)
+    assert aligned.binary != unaligned.binary
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda batch: calls.transform(20, batch=8 * batch),
+        lambda batch: calls.transform(25, inner=4, batch=batch),
+        lambda batch: calls.conv(20, (32, 32), torch.bfloat16, batch=batch),
+        lambda batch: calls.weight_gradient(20, (32, 32), torch.bfloat16, batch=batch),
+    ],
+    ids=["transform", "transform beyond the scratch", "conv", "weight_gradient"],
+)
+def test_tuning_is_remembered_on_disk_for_any_batch(launches, call):
+    winner = launches("sm_90", *call(2), config=-1)
+    assert len(launches("sm_90", *call(1), config=None)) > len(
+        launches("sm_90", *call(1), config=-1)
+    )
+    assert launches("sm_90", *call(2), config=None) == winner
+
+
+def test_transforms_are_tuned_on_bounded_scratch(launches):
+    records = launches("sm_90", *calls.transform(30), config=None)
+    trials = records[: -len(launches("sm_90", *calls.transform(30), config=-1))]
+    assert {record.tensors for record in trials} == {(2**25, 2**25)}
+
+
+def test_the_weight_gradient_has_a_bounded_workspace(launches):
+    (record,) = launches("sm_90", *calls.weight_gradient(28, (32, 32)))
+    assert 8 * record.tensors[-1] <= convolution.WORKSPACE_BYTES
