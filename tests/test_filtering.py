@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import accumulate
 
 import pytest
 import torch
@@ -6,10 +7,12 @@ import torch
 import triton_powerset as tp
 from tests.accuracy import FLOATS, SHIFTS, assert_matches
 from triton_powerset._contract import CONVOLUTION_LIMITS
+from triton_powerset.ops import multi_hop
 
 
 def check_conv(device, batch, in_channels, out_channels, n, dtype=torch.float32, **options):
-    shapes = (*batch, in_channels, 2**n), (out_channels, in_channels, n + 1), (out_channels,)
+    taps = sum(subset.bit_count() <= options.get("hops", 1) for subset in range(2**n))
+    shapes = (*batch, in_channels, 2**n), (out_channels, in_channels, taps), (out_channels,)
     inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
     fast, naive = (partial(module.conv, **options) for module in (tp, tp.reference))
     assert_matches(CONVOLUTION_LIMITS, fast, naive, *inputs)
@@ -43,6 +46,19 @@ def test_conv_in_every_dtype(device, dtype):
 
 def test_conv_with_relu_and_no_batch_axis(device):
     check_conv(device, [], 5, 7, 9, relu=True)
+
+
+@pytest.mark.parametrize("hops", [0, 2, 3, 5, 6, 9])
+def test_conv_with_any_number_of_hops(device, hops):
+    check_conv(device, [2], 2, 3, 6, hops=hops, relu=True)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_two_hops_in_several_unions_and_channel_slices(device, monkeypatch, shift, dtype):
+    monkeypatch.setattr(multi_hop, "_unions", lambda x, *_: multi_hop._plan(5, 2, 3, x.device))
+    monkeypatch.setattr(multi_hop, "_RESPONSE_VALUES", 16)
+    check_conv(device, [1], 2, 3, 5, dtype, hops=2, shift=shift)
 
 
 def test_conv_with_an_empty_batch(device):
@@ -97,3 +113,41 @@ def test_diagonal_filter_in_every_dtype_with_any_strides(device, dtype):
     assert_matches(
         CONVOLUTION_LIMITS, tp.diagonal_filter, tp.reference.diagonal_filter, x, response
     )
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_spectral_conv(device, shift, dtype):
+    shapes = (2, 3, 256), (2, 3, 256), (2,)
+    inputs = [torch.randn(shape, device=device).mul(0.1).to(dtype) for shape in shapes]
+    fast, naive = (partial(module.spectral_conv, shift=shift) for module in (tp, tp.reference))
+    assert_matches(CONVOLUTION_LIMITS, fast, naive, *inputs)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.complex64])
+def test_convolve_broadcasts(device, shift, dtype):
+    x, h = (torch.randn(shape, device=device, dtype=dtype) for shape in [(2, 1, 128), (3, 128)])
+    fast, naive = (partial(module.convolve, shift=shift) for module in (tp, tp.reference))
+    assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_convolve_is_exact_for_integers_up_to_int64(device, shift):
+    x, h = torch.randint(-(2**26), 2**26, (2, 256), device=device, dtype=torch.int32)
+    shifted = (
+        tp.reference.apply_shift(x, [e for e in range(8) if q >> e & 1], shift=shift).long()
+        for q in range(256)
+    )
+    exact = sum(int(h[q]) * signal for q, signal in enumerate(shifted))
+    assert torch.equal(tp.convolve(x, h, shift=shift), exact)
+
+
+def test_a_one_hop_layer_allocates_little_beyond_its_four_tensors():
+    layer, x = tp.nn.PowersetConv(32, 32, 16, relu=True), torch.randn(2, 32, 2**16)
+    gradient = torch.randn_like(x.requires_grad_())
+    with torch.profiler.profile(profile_memory=True) as profile:
+        layer(x).backward(gradient)
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    assert 2 * x.nbytes <= peak <= (1.5 * 4 - 2) * x.nbytes

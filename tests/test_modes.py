@@ -16,6 +16,13 @@ CASES = {
     "conv": (lambda m, *t: m.conv(*t, shift="union"), [(2, 2, 4), (2, 2, 3), (2,)]),
     "conv_relu": (lambda m, *t: m.conv(*t, relu=True), [(2, 2, 4), (2, 2, 3)]),
     "diagonal_filter": (lambda m, x, r: m.diagonal_filter(x, r), [(2, 2, 4), (3, 2, 4)]),
+    "conv_two_hops": (lambda m, *t: m.conv(*t, hops=2), [(2, 1, 8), (2, 1, 7)]),
+    "spectral_conv": (lambda m, *t: m.spectral_conv(*t), [(2, 2, 4), (1, 2, 4), (1,)]),
+    "convolve": (lambda m, x, h: m.convolve(x, h, shift="symmetric_difference"), [(2, 4), (4,)]),
+    "spectral_pool": (lambda m, x: m.spectral_pool(x, 1), [(2, 8)]),
+    "cardinality_mean": (lambda m, x: m.cardinality_pool(x), [(2, 8)]),
+    "cardinality_amax": (lambda m, x: m.cardinality_pool(x, "amax"), [(2, 8)]),
+    "permute_elements": (lambda m, x: m.permute_elements(x, [1, 2, 0]), [(2, 8)]),
     "merge_pool": (lambda m, x: m.merge_pool(x, (0, 2)), [(2, 8)]),
     "max_pool": (lambda m, x: m.max_pool(x, 1), [(2, 8)]),
 }
@@ -174,3 +181,12 @@ def test_autocast_follows_the_ambient_dtype(device, dtype):
     assert torch.equal(y, tp.conv(x.to(dtype), layer.weight.to(dtype), layer.bias.to(dtype)))
     y.sum().backward()
     assert layer.weight.grad.dtype == torch.float32
+
+
+def test_autocast_rounds_the_result_of_a_full_filter_but_not_its_response(device):
+    layer = tp.nn.SpectralConv(2, 2, 10, device=device)
+    x = torch.rand(2, 1024, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        y, z = layer(x.bfloat16()), tp.convolve(x, x)
+    assert torch.equal(y, layer(x.bfloat16().float()).bfloat16())
+    assert torch.equal(z, tp.convolve(x, x).bfloat16())

@@ -1,11 +1,12 @@
 import io
 import pickle
+from functools import partial
 
 import pytest
 import torch
 
 import triton_powerset as tp
-from tests.accuracy import assert_within
+from tests.accuracy import SHIFTS, assert_within
 from triton_powerset._contract import CONVOLUTION_LIMITS
 
 
@@ -64,3 +65,48 @@ def test_inductor_compiles_training_with_a_changing_batch_size():
         x = torch.randn(batch, 2, 32)
         gradients = (torch.autograd.grad(f(x).sum(), model.parameters()) for f in (compiled, model))
         torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "options"),
+    [
+        (tp.nn.MergePool, "merge_pool", {"elements": [2, 0]}),
+        (tp.nn.MaxPool, "max_pool", {"element": 1}),
+        (tp.nn.AvgPool, "avg_pool", {"element": 1}),
+        (tp.nn.SpectralPool, "spectral_pool", {"element": 1, "shift": "natural_delay"}),
+        (tp.nn.CardinalityPool, "cardinality_pool", {"reduce": "sum"}),
+        (tp.nn.PermuteElements, "permute_elements", {"order": [1, 2, 0]}),
+    ],
+)
+def test_pooling_modules(module, name, options):
+    x, layer = torch.arange(16.0).view(2, 8), pickle.loads(pickle.dumps(module(**options)))
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    assert torch.equal(compiled(x), getattr(tp.reference, name)(x, **options).float())
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize(
+    ("layer", "n"),
+    [
+        (tp.nn.PowersetConv, 2),
+        (tp.nn.PowersetConv, 13),
+        (partial(tp.nn.PowersetConv, hops=2), 9),
+        (tp.nn.SpectralConv, 9),
+        (partial(tp.nn.SpectralConv, dtype=torch.bfloat16), 9),
+    ],
+)
+@torch.no_grad()
+def test_a_deep_stack_starts_at_a_steady_scale(layer, n, shift):
+    x = torch.randn(4, 32, 2**n)
+    for _ in range(8):
+        module = layer(32, 32, n, shift=shift)
+        x = module(x.to(module.bias.dtype)).relu()
+        assert 1 / 4 < x.square().mean().sqrt() < 4
+
+
+def test_spectral_conv_stores_its_response():
+    state = tp.nn.SpectralConv(2, 3, 4).state_dict()
+    assert {name: value.shape for name, value in state.items()} == {
+        "response": (3, 2, 16),
+        "bias": (3,),
+    }

@@ -1,9 +1,13 @@
+from math import comb
+
 import pytest
 import torch
 
 import triton_powerset as tp
-from tests.accuracy import FLOATS, assert_matches
+from tests.accuracy import FLOATS, SHIFTS, assert_matches
 from triton_powerset._contract import TRANSFORM_LIMITS
+
+POOLINGS = ["merge_pool", "max_pool", "avg_pool", "spectral_pool", "cardinality_pool"]
 
 
 def check(name, x, *arguments, **options):
@@ -24,27 +28,66 @@ def test_merge_pool(device, elements):
 
 
 @pytest.mark.parametrize("element", [0, 1, 3, 4, -1])
-def test_max_pool(device, element):
-    check("max_pool", torch.randn(3, 256, device=device), element)
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_pools_of_pairs(device, name, element):
+    check(name, torch.randn(3, 256, device=device), element)
 
 
-@pytest.mark.parametrize("name", ["merge_pool", "max_pool"])
-@pytest.mark.parametrize("shape", [(4,), (5, 4), (2, 3, 5, 8), (0, 8), (3, 2**13)])
+@pytest.mark.parametrize("element", [1, 5])
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_spectral_pool(device, shift, element):
+    check("spectral_pool", torch.randn(3, 128, device=device), element, shift=shift)
+
+
+@pytest.mark.parametrize("n", [0, 1, 3, 6, 10, 13])
+@pytest.mark.parametrize("reduce", ["mean", "sum", "amax"])
+def test_cardinality_pool(device, reduce, n):
+    check("cardinality_pool", torch.randn(5, 2**n, device=device) - 3, reduce)
+
+
+def test_cardinality_pool_counts_sets_at_a_large_size():
+    n = 23
+    ones = torch.ones(2, 2**n, dtype=torch.float16)
+    assert tp.cardinality_pool(ones).eq(1).all()
+    assert tp.cardinality_pool(ones.float(), "sum")[1].tolist() == [
+        comb(n, k) for k in range(n + 1)
+    ]
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 5, 9, 13, 15])
+def test_permute_elements(device, n):
+    x = torch.randn(3, 2**n, device=device)
+    for order in torch.randperm(n).tolist(), range(n), range(n)[::-1]:
+        check("permute_elements", x, order)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.int64, torch.complex128, *FLOATS])
+def test_permute_elements_moves_values_of_any_dtype(device, dtype):
+    x = torch.randint(2, (3, 64), device=device).to(dtype)
+    order = torch.randperm(6)
+    exact = tp.reference.permute_elements(x, order.tolist())
+    assert torch.equal(tp.permute_elements(x, order), exact.to(dtype))
+
+
+@pytest.mark.parametrize("name", POOLINGS)
+@pytest.mark.parametrize("shape", [(4,), (5, 4), (2, 3, 5, 8), (0, 8), (3, 2**11)])
 def test_any_leading_axes(device, name, shape):
     check(name, torch.randn(shape[::-1], device=device).permute(*reversed(range(len(shape)))))
 
 
-@pytest.mark.parametrize("name", ["merge_pool", "max_pool"])
+@pytest.mark.parametrize("name", POOLINGS)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_every_dtype(device, name, dtype):
     check(name, torch.randn(3, 64, device=device, dtype=dtype))
 
 
-@pytest.mark.parametrize("element", [0, 5])
-def test_ties_and_nans_follow_amax(device, element):
+@pytest.mark.parametrize(
+    ("name", "argument"), [("max_pool", 0), ("max_pool", 5), ("cardinality_pool", "amax")]
+)
+def test_ties_and_nans_follow_amax(device, name, argument):
     values = torch.tensor([0, 1, torch.nan, torch.inf, -torch.inf], device=device)
-    x = values[torch.randint(5, (8, 64))].requires_grad_()
-    results = tp.max_pool(x, element), tp.reference.max_pool(x, element).float()
+    x = values[torch.randint(120, (8, 64)) % torch.arange(1, 9)[:, None] % 5].requires_grad_()
+    results = getattr(tp, name)(x, argument), getattr(tp.reference, name)(x, argument).float()
     gradients = [torch.autograd.grad(y.sum(), x)[0] for y in results]
     for pair in results, gradients:
         torch.testing.assert_close(*pair, rtol=0, atol=0, equal_nan=True)
@@ -56,3 +99,13 @@ def test_merge_pool_drops_a_nan_with_its_set(device):
     y.backward(torch.tensor([torch.inf, 3], device=device))
     assert y.tolist() == [1, 2]
     assert x.grad.tolist() == [torch.inf, 0, 0, 3]
+
+
+@pytest.mark.parametrize("element", [0, 5])
+def test_a_zero_weight_of_spectral_pool_drops_a_nan(device, element):
+    holds_element = torch.arange(64, device=device) >> element & 1 == 1
+    x = torch.where(holds_element, torch.nan, 1.0).requires_grad_()
+    y = tp.spectral_pool(x, element, shift="union")
+    y.backward(torch.full_like(y, torch.nan))
+    assert y.eq(1).all()
+    assert torch.equal(x.grad.isnan(), ~holds_element)

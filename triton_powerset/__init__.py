@@ -5,8 +5,15 @@ when element i is in the subset.
 """
 
 from triton_powerset import nn, reference
-from triton_powerset._filtering import conv, diagonal_filter
-from triton_powerset._pooling import max_pool, merge_pool
+from triton_powerset._filtering import conv, convolve, diagonal_filter, spectral_conv
+from triton_powerset._pooling import (
+    avg_pool,
+    cardinality_pool,
+    max_pool,
+    merge_pool,
+    permute_elements,
+    spectral_pool,
+)
 from triton_powerset._transforms import (
     apply_shift,
     fourier,
@@ -21,7 +28,10 @@ from triton_powerset.ops.backend import use_backend
 
 __all__ = [
     "apply_shift",
+    "avg_pool",
+    "cardinality_pool",
     "conv",
+    "convolve",
     "diagonal_filter",
     "fourier",
     "frequency_response",
@@ -32,7 +42,10 @@ __all__ = [
     "merge_pool",
     "mobius",
     "nn",
+    "permute_elements",
     "reference",
+    "spectral_conv",
+    "spectral_pool",
     "use_backend",
     "zeta",
 ]

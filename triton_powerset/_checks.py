@@ -8,7 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+MOST_ELEMENTS = 62  # a length is a signed 64-bit integer
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+INEXACT = {*FLOATS, torch.complex64, torch.complex128}
+_INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+NUMERIC = {*INEXACT, *_INTEGERS, torch.bool}
 
 
 def tensor(call: str, name: str, value: Any) -> None:
@@ -17,6 +21,15 @@ def tensor(call: str, name: str, value: Any) -> None:
     if value.layout is not torch.strided or value.is_nested:
         kind = "nested" if value.is_nested else value.layout
         raise TypeError(f"{call}: {name} is a {kind} tensor, but must be a dense one")
+
+
+def numeric(call: str, name: str, value: Any) -> None:
+    tensor(call, name, value)
+    if value.dtype not in NUMERIC:
+        raise TypeError(
+            f"{call}: {name} has dtype {value.dtype}, but needs bool, an integer dtype, "
+            "float16, bfloat16, float32, float64, complex64 or complex128"
+        )
 
 
 def floating(call: str, name: str, value: Any) -> None:
@@ -32,13 +45,6 @@ def same_device(call: str, x: Tensor, name: str, other: Tensor) -> None:
     if other.device != x.device:
         raise ValueError(
             f"{call}: {name} is on {other.device}, but x is on {x.device}. They need one device"
-        )
-
-
-def same_dtype(call: str, x: Tensor, name: str, other: Tensor) -> None:
-    if other.dtype != x.dtype:
-        raise TypeError(
-            f"{call}: {name} has dtype {other.dtype}, but x has {x.dtype}. They need one dtype"
         )
 
 

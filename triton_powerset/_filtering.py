@@ -1,14 +1,19 @@
-"""Convolutions and filters with channels."""
+"""Convolutions and filters."""
 
+import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from powerset_kernels.factors import Factor
 from triton_powerset import _checks
-from triton_powerset._shifts import SHIFTS, ShiftName
-from triton_powerset.ops.conv import conv as one_hop_conv
+from triton_powerset._shifts import SHIFTS, ShiftName, spectrum_dtype
+from triton_powerset._taps import tap_count
+from triton_powerset._transforms import inverse_fourier
+from triton_powerset.ops.conv import conv as conv_op
 from triton_powerset.ops.diagonal import position_matmul
+from triton_powerset.ops.transform import transform
 
 
 def conv(
@@ -29,17 +34,15 @@ def conv(
     tensor([[0., 1., 0., 1.]])
     """
     _checks.choice("conv", "shift", shift, SHIFTS)
-    x, weight, bias = _operands("conv", x, "weight", weight, bias)
+    _check_layer("conv", x, "weight", weight, bias)
     n = _checks.ground_set("conv", x)
-    if hops != 1:
-        raise ValueError(f"conv: hops is {hops}, but must be 1")
-    if weight.shape[2] != n + 1:
-        raise ValueError(
-            f"conv: weight has {weight.shape[2]} taps, but n={n} with hops={hops} needs {n + 1}."
-        )
-    if x.ndim == 2:
-        return one_hop_conv(x[None], weight, bias, shift, bool(relu))[0]
-    return one_hop_conv(x, weight, bias, shift, bool(relu))
+    hops = operator.index(_checks.integer("conv", "hops", hops, least=0))
+    _check_taps(operator.index(weight.shape[2]), n, hops)
+    x, weight = _autocast(x), _autocast(weight)
+    if hops == 0:
+        weight, hops = torch.nn.functional.pad(weight, (0, n)), 1
+    arguments = weight, None if bias is None else _autocast(bias), shift, hops, bool(relu)
+    return conv_op(x, *arguments) if x.ndim == 3 else conv_op(x[None], *arguments)[0]
 
 
 def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
@@ -50,22 +53,82 @@ def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     >>> tp.diagonal_filter(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.ones(1, 2, 2))
     tensor([[4., 6.]])
     """
-    x, response, _ = _operands("diagonal_filter", x, "response", response, None)
-    _checks.ground_set("diagonal_filter", x)
-    needed = (*response.shape[:2], x.shape[-1])
-    _checks.shape("diagonal_filter", "response", response, needed, "a value for each subset")
-    if x.ndim == 2:
-        return position_matmul(x[None], response.transpose(0, 1))[0]
-    return position_matmul(x, response.transpose(0, 1))
+    _check_layer("diagonal_filter", x, "response", response, None)
+    _check_response("diagonal_filter", x, response)
+    return _mix_channels(_autocast(x), _autocast(response))
 
 
-def _operands(
-    call: str, x: Any, name: str, weight: Any, bias: Any
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """A layer's tensors, checked, and cast as autocast casts those of `conv1d`."""
+def spectral_conv(
+    x: Tensor, response: Tensor, bias: Tensor | None = None, *, shift: ShiftName = "difference"
+) -> Tensor:
+    """`inverse_fourier(diagonal_filter(fourier(x), response)) + bias`, with wide enough spectra.
+
+    `x` is `(batch, in, 2^n)` or `(in, 2^n)`, and `response` is `(out, in, 2^n)`.
+
+    >>> tp.spectral_conv(torch.tensor([[1.0, 2.0, 3.0, 5.0]]), torch.tensor([[[1.0, 1, 1, 0]]]))
+    tensor([[1., 2., 3., 4.]])
+    """
+    _checks.choice("spectral_conv", "shift", shift, SHIFTS)
+    _check_layer("spectral_conv", x, "response", response, bias)
+    wide = spectrum_dtype(SHIFTS[shift], _check_response("spectral_conv", x, response), x.dtype)
+    spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
+    y = inverse_fourier(spectrum, shift)
+    return (y if bias is None else y + bias[:, None]).to(_autocast_dtype(x))
+
+
+def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor:
+    """`y = Σ h[Q] · (x shifted by Q)` over all sets Q. Leading axes broadcast.
+
+    Integers and bools give exact int64.
+
+    >>> tp.convolve(torch.tensor([1, 2, 3, 4]), torch.tensor([1, 0, 0, 10]))
+    tensor([11, 12, 13, 14])
+    """
+    _checks.choice("convolve", "shift", shift, SHIFTS)
+    _checks.numeric("convolve", "x", x)
+    _checks.numeric("convolve", "h", h)
+    _check_like("convolve", x, "h", h)
+    n = _checks.ground_set("convolve", x)
+    pairs = zip(x.shape[-2::-1], h.shape[-2::-1], strict=False)
+    if h.shape[-1:] != x.shape[-1:] or any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"convolve: x has shape {tuple(x.shape)} and h has {tuple(h.shape)}, "
+            "but they need the same last axis, and other axes that broadcast"
+        )
+    matrices = SHIFTS[shift]
+
+    def unscaled(dtype: torch.dtype) -> Tensor:
+        spectrum = _transformed(x, matrices.fourier, dtype)
+        return _transformed(
+            spectrum * _transformed(h, matrices.response, dtype), matrices.inverse, dtype
+        )
+
+    if x.dtype in _checks.INEXACT:
+        wide = spectrum_dtype(matrices, n, x.dtype)
+        return (unscaled(wide) * matrices.inverse_scale**n).to(_autocast_dtype(x))
+    if matrices.inverse_scale == 1 or n == 0:
+        return unscaled(torch.int64)
+    # Dividing by 2^n leaves the top n bits unknown, and float64 is precise enough to find them.
+    low = unscaled(torch.int64) >> n
+    high = ((unscaled(torch.float64) * 2.0**-n - low) * 2.0 ** (n - 64)).round().long()
+    return low + (high << 64 - n)
+
+
+def _transformed(x: Tensor, factor: Factor, dtype: torch.dtype) -> Tensor:
+    return transform(x, factor, x.ndim - 1, None, 1.0, dtype)
+
+
+def _mix_channels(x: Tensor, response: Tensor) -> Tensor:
+    arguments = response.transpose(0, 1), x.dtype
+    return (
+        position_matmul(x, *arguments) if x.ndim == 3 else position_matmul(x[None], *arguments)[0]
+    )
+
+
+def _check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
     _checks.floating(call, "x", x)
-    x = _autocast(x)
-    weight = _like(call, x, name, weight)
+    _checks.floating(call, name, weight)
+    _check_like(call, x, name, weight)
     if x.ndim not in (2, 3):
         raise ValueError(
             f"{call}: x has shape {tuple(x.shape)}, "
@@ -82,21 +145,43 @@ def _operands(
             "but they need the same positive number"
         )
     if bias is not None:
-        bias = _like(call, x, "bias", bias)
+        _checks.floating(call, "bias", bias)
+        _check_like(call, x, "bias", bias)
         _checks.shape(call, "bias", bias, (weight.shape[0],), "a value for each output channel")
-    return x, weight, bias
 
 
-def _like(call: str, x: Tensor, name: str, other: Any) -> Tensor:
-    _checks.floating(call, name, other)
+def _check_like(call: str, x: Tensor, name: str, other: Tensor) -> None:
     _checks.same_device(call, x, name, other)
-    other = _autocast(other)
-    _checks.same_dtype(call, x, name, other)
-    return other
+    if other.dtype != x.dtype and _autocast_dtype(other) != _autocast_dtype(x):
+        raise TypeError(
+            f"{call}: {name} has dtype {other.dtype}, but x has {x.dtype}. They need one dtype"
+        )
+
+
+def _check_taps(taps: int, n: int, hops: int) -> None:
+    if taps != tap_count(n, hops):
+        fitting = [other for other in range(64) if tap_count(other, hops) == taps]
+        raise ValueError(
+            f"conv: weight has {taps} taps, but n={n} with hops={hops} needs {tap_count(n, hops)}"
+            + (f". Was the layer built for n={fitting[0]}?" if fitting else "")
+        )
+
+
+def _check_response(call: str, x: Tensor, response: Tensor) -> int:
+    n = _checks.ground_set(call, x)
+    _checks.shape(call, "response", response, (*response.shape[:2], 2**n), "a value per subset")
+    return n
+
+
+def _autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """What autocast makes of an operand of `conv1d`."""
+    device_type = "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else None
+    if device_type and torch.is_autocast_enabled(device_type):
+        is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+        return torch.get_autocast_dtype(device_type) if is_eligible else tensor.dtype
+    return tensor.dtype
 
 
 def _autocast(tensor: Tensor) -> Tensor:
-    device_type = "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else None
-    if device_type and torch.is_autocast_enabled(device_type) and tensor.dtype != torch.float64:
-        return tensor.to(torch.get_autocast_dtype(device_type))
-    return tensor
+    dtype = _autocast_dtype(tensor)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)

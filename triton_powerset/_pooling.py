@@ -1,11 +1,19 @@
 """Poolings. They act on the last axis, and the remaining elements keep their order."""
 
 from collections.abc import Iterable
+from typing import Literal, get_args
 
+import torch
 from torch import Tensor
 
+from powerset_kernels.factors import transposed
 from triton_powerset import _checks
+from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
+from triton_powerset.ops.cardinality import reduce_by_size
+
+Reduction = Literal["mean", "sum", "amax"]
+REDUCTIONS = get_args(Reduction)
 
 
 def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
@@ -28,6 +36,57 @@ def max_pool(x: Tensor, element: int = -1) -> Tensor:
     """
     n = _ground_set("max_pool", x)
     return pooling.max_pool(x, _checks.element("max_pool", "element", element, n))
+
+
+def avg_pool(x: Tensor, element: int = -1) -> Tensor:
+    """`y[B] = (x[B] + x[B ∪ {element}]) / 2`.
+
+    >>> tp.avg_pool(torch.tensor([1.0, 5.0, 3.0, 2.0]))
+    tensor([2.0000, 3.5000])
+    """
+    element = _checks.element("avg_pool", "element", element, _ground_set("avg_pool", x))
+    return pooling.pair_pool(x, element, [0.5, 0.5], False)
+
+
+def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "difference") -> Tensor:
+    """Adds the two halves of the spectrum along `element`, and transforms back.
+
+    That is one weighted sum of each pair, so no transform runs.
+
+    >>> tp.spectral_pool(torch.tensor([1.0, 5.0, 3.0, 2.0]))
+    tensor([-1.,  8.])
+    """
+    _checks.choice("spectral_pool", "shift", shift, SHIFTS)
+    element = _checks.element("spectral_pool", "element", element, _ground_set("spectral_pool", x))
+    weights = [float(sum(column)) for column in transposed(SHIFTS[shift].fourier)]
+    return pooling.pair_pool(x, element, weights, False)
+
+
+def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
+    """`(..., n + 1)`: the mean, sum or maximum over the sets of each size.
+
+    >>> tp.cardinality_pool(torch.tensor([1.0, 5.0, 3.0, 2.0]))
+    tensor([1., 4., 2.])
+    """
+    _checks.choice("cardinality_pool", "reduce", reduce, REDUCTIONS)
+    _ground_set("cardinality_pool", x)
+    return reduce_by_size(x, reduce).to(x.dtype)
+
+
+def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
+    """New element i is old element `order[i]`. Integers and bools keep their dtype.
+
+    >>> tp.permute_elements(torch.arange(8), [2, 0, 1])
+    tensor([0, 4, 1, 5, 2, 6, 3, 7])
+    """
+    _checks.numeric("permute_elements", "x", x)
+    n = _checks.ground_set("permute_elements", x)
+    order = _checks.elements("permute_elements", "order", order, n)
+    if len(order) != n:
+        raise ValueError(f"permute_elements: order has {len(order)} entries, but n={n} needs {n}")
+    if x.is_complex():
+        return torch.complex(pooling.permute(x.real, order), pooling.permute(x.imag, order))
+    return pooling.permute(x, order)
 
 
 def _ground_set(call: str, x: Tensor) -> int:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import torch
+
 from powerset_kernels.factors import Factor, Shift, transposed
 
 ShiftName = Literal[
@@ -28,3 +30,12 @@ ADJOINTS = {
     for other in SHIFTS
     if SHIFTS[other].matrix == transposed(shift.matrix)
 }
+
+# Up to this many elements, every basis is well enough conditioned for single precision.
+_FEW_ELEMENTS = 6
+
+
+def spectrum_dtype(shift: Shift, n: int, dtype: torch.dtype) -> torch.dtype:
+    """What a convolution by way of the spectrum needs. Only Hadamard's basis is orthogonal."""
+    is_stable = shift.fourier == HADAMARD or n <= _FEW_ELEMENTS
+    return torch.promote_types(dtype, torch.float32 if is_stable else torch.float64)

@@ -9,14 +9,12 @@ from torch import Tensor
 
 from powerset_kernels.factors import Factor, compute_dtype
 from triton_powerset import _arrays, _checks
+from triton_powerset._checks import INEXACT, NUMERIC
 from triton_powerset.ops.binding import is_differentiated
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
 
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
-_INEXACT = {*_checks.FLOATS, *_REAL}
-_INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_SUPPORTED = {*_INEXACT, *_INTEGERS, torch.bool}
 
 
 def apply_factor(
@@ -42,7 +40,7 @@ def apply_factor(
     if elements is not None:
         mask = sum(1 << element for element in _checks.elements(call, "elements", elements, n))
     dtype = x.dtype
-    if dtype not in _INEXACT:
+    if dtype not in INEXACT:
         is_integral = scale == 1 and element_scale == 1
         dtype = torch.int64 if is_integral else float_dtype or torch.get_default_dtype()
     scale *= element_scale**n
@@ -78,12 +76,7 @@ def apply_table(
 
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
     """n, and the axis counted from the front."""
-    _checks.tensor(call, name, x)
-    if x.dtype not in _SUPPORTED:
-        raise TypeError(
-            f"{call}: {name} has dtype {x.dtype}, but needs bool, an integer dtype, "
-            "float16, bfloat16, float32, float64, complex64 or complex128"
-        )
+    _checks.numeric(call, name, x)
     if type(dim) is not int:
         dim = _checks.integer(call, "dim", dim)
     return _checks.ground_set(call, x, dim, name), dim % x.ndim
@@ -99,18 +92,18 @@ def _table(
         dtype = torch.tensor(factors).dtype
         table = torch.tensor(factors, dtype=_widest(dtype), device=x.device)
         # Like a Python number, a list sets the kind of the result and not its precision.
-        precision = x.dtype if x.dtype in _INEXACT else float_dtype
+        precision = x.dtype if x.dtype in INEXACT else float_dtype
         dtype = torch.promote_types(precision, torch.complex64) if dtype.is_complex else precision
-        exact = x.dtype not in _INEXACT and table.dtype not in _INEXACT
+        exact = x.dtype not in INEXACT and table.dtype not in INEXACT
         return table, torch.int64 if exact else dtype
     _checks.tensor(call, "factors", factors)
     _checks.same_device(call, x, "factors", factors)
-    inexact = [tensor.dtype for tensor in (x, factors) if tensor.dtype in _INEXACT]
+    inexact = [tensor.dtype for tensor in (x, factors) if tensor.dtype in INEXACT]
     return factors, torch.promote_types(inexact[0], inexact[-1]) if inexact else torch.int64
 
 
 def _widest(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float64 if dtype in _INEXACT else torch.int64)
+    return torch.promote_types(dtype, torch.float64 if dtype in INEXACT else torch.int64)
 
 
 def _for_signal(table: Tensor, dtype: torch.dtype) -> Tensor:
@@ -128,7 +121,7 @@ def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
     if out.dtype == dtype:
         return
     # Integers fit any dtype that can hold the kind of their result.
-    if x.dtype in _INEXACT or out.dtype not in _SUPPORTED or not torch.can_cast(dtype, out.dtype):
+    if x.dtype in INEXACT or out.dtype not in NUMERIC or not torch.can_cast(dtype, out.dtype):
         raise TypeError(f"{call}: out has dtype {out.dtype}, but the result needs {dtype}")
 
 

@@ -7,6 +7,8 @@ import torch
 Pair = tuple[int, int]
 # Entries are -1, 0 or 1. Rows are outputs, and index 0 is "element absent".
 Factor = tuple[Pair, Pair]
+# What a pooling multiplies the sets without and with its element by.
+Weights = tuple[float, float]
 
 
 def transposed(factor: Factor) -> Factor:

@@ -1,7 +1,24 @@
 """Layers and models, with the conventions of `torch.nn`."""
 
-from triton_powerset.nn._conv import PowersetConv
+from triton_powerset.nn._conv import PowersetConv, SpectralConv
 from triton_powerset.nn._models import PowersetCNN
-from triton_powerset.nn._pooling import MaxPool, MergePool
+from triton_powerset.nn._pooling import (
+    AvgPool,
+    CardinalityPool,
+    MaxPool,
+    MergePool,
+    PermuteElements,
+    SpectralPool,
+)
 
-__all__ = ["MaxPool", "MergePool", "PowersetCNN", "PowersetConv"]
+__all__ = [
+    "AvgPool",
+    "CardinalityPool",
+    "MaxPool",
+    "MergePool",
+    "PermuteElements",
+    "PowersetCNN",
+    "PowersetConv",
+    "SpectralConv",
+    "SpectralPool",
+]

@@ -1,21 +1,66 @@
 """Convolution layers."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from triton_powerset import _checks
-from triton_powerset._filtering import conv
+from triton_powerset._filtering import conv, spectral_conv
 from triton_powerset._shifts import SHIFTS, ShiftName
+from triton_powerset._taps import tap_count, tap_masks
+from triton_powerset._transforms import frequency_response
+from triton_powerset.nn._init import init_taps_
+
+Device = torch.device | str | int | None
 
 
-class PowersetConv(nn.Module):
+class _Filter(nn.Module):
+    """What every layer with a filter for each pair of channels has."""
+
+    bias: nn.Parameter | None
+
+    def __init__(self, in_channels: int, out_channels: int, n: int, shift: ShiftName) -> None:
+        super().__init__()
+        call = type(self).__name__
+        _checks.choice(call, "shift", shift, SHIFTS)
+        self.in_channels = _checks.integer(call, "in_channels", in_channels, least=1)
+        self.out_channels = _checks.integer(call, "out_channels", out_channels, least=1)
+        self.n = _checks.integer(call, "n", n, least=0)
+        self.shift = shift
+        if self.n > _checks.MOST_ELEMENTS:
+            raise ValueError(
+                f"{call}: n is {n}, but must be at most {_checks.MOST_ELEMENTS}. "
+                "It counts the elements, and signals have length 2^n"
+            )
+
+    def _create(
+        self, name: str, size: int, bias: bool, device: Device, dtype: torch.dtype | None
+    ) -> None:
+        filters = torch.empty(self.out_channels, self.in_channels, size, device=device, dtype=dtype)
+        self.register_parameter(name, nn.Parameter(filters))
+        self.register_parameter(
+            "bias", nn.Parameter(filters.new_empty(len(filters))) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, n={self.n}, shift={self.shift!r}, "
+            f"bias={self.bias is not None}"
+        )
+
+
+class PowersetConv(_Filter):
     """`tp.conv` with a learned `weight` of shape `(out, in, taps)`, and a learned `bias`.
 
     >>> tp.nn.PowersetConv(1, 32, n=10)(torch.randn(8, 1, 1024)).shape
     torch.Size([8, 32, 1024])
     """
+
+    weight: nn.Parameter
 
     def __init__(
         self,
@@ -27,33 +72,60 @@ class PowersetConv(nn.Module):
         bias: bool = True,
         *,
         relu: bool = False,
-        device: torch.device | str | None = None,
+        device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        call = type(self).__name__
-        _checks.choice(call, "shift", shift, SHIFTS)
-        self.in_channels = _checks.integer(call, "in_channels", in_channels, least=1)
-        self.out_channels = _checks.integer(call, "out_channels", out_channels, least=1)
-        self.n = _checks.integer(call, "n", n, least=0)
-        self.hops = _checks.integer(call, "hops", hops, least=0)
-        self.shift, self.relu = shift, relu
-        shape = self.out_channels, self.in_channels, n + 1
-        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-        self.bias = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
-        self.reset_parameters()
+        super().__init__(in_channels, out_channels, n, shift)
+        self.hops = _checks.integer("PowersetConv", "hops", hops, least=0)
+        self.relu = relu
+        self._create("weight", tap_count(self.n, self.hops), bias, device, dtype)
 
     def reset_parameters(self) -> None:
-        bound = math.sqrt(6 / self.weight[0].numel())
-        nn.init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            nn.init.zeros_(self.bias)
+        super().reset_parameters()
+        init_taps_(self.weight, self.n, self.hops, self.shift)
 
     def forward(self, x: Tensor) -> Tensor:
         return conv(x, self.weight, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
 
     def extra_repr(self) -> str:
-        return (
-            f"{self.in_channels}, {self.out_channels}, n={self.n}, hops={self.hops}, "
-            f"shift={self.shift!r}, bias={self.bias is not None}, relu={self.relu}"
-        )
+        return f"{super().extra_repr()}, hops={self.hops}, relu={self.relu}"
+
+
+class SpectralConv(_Filter):
+    """`tp.spectral_conv` with a learned `response` of shape `(out, in, 2^n)`, and a `bias`.
+
+    It starts as a one-hop filter, because independent responses would amplify by about `2^(n/2)`.
+
+    >>> tp.nn.SpectralConv(2, 3, n=4)(torch.randn(8, 2, 16)).shape
+    torch.Size([8, 3, 16])
+    """
+
+    response: nn.Parameter
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        n: int,
+        shift: ShiftName = "difference",
+        bias: bool = True,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, n, shift)
+        self._create("response", 2**self.n, bias, device, dtype)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        taps = self.response.new_empty(self.out_channels, self.in_channels, self.n + 1)
+        init_taps_(taps, self.n, 1, self.shift)
+        # On a grid that the dtype holds for every sum of taps, the response is not rounded.
+        limits, largest = torch.finfo(taps.dtype), taps.abs().sum(-1, keepdim=True)
+        step = (limits.eps * largest.log2().ceil().exp2()).clamp(min=limits.tiny)
+        self.response.zero_()[..., tap_masks(self.n, 1).tolist()] = (taps / step).trunc() * step
+        frequency_response(self.response, self.shift, out=self.response)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return spectral_conv(x, self.response, self.bias, shift=self.shift)

@@ -28,6 +28,7 @@ class Primitive:
     """The rules of an op with one new tensor as its result. Tensors come first in `schema`."""
 
     schema: ClassVar[str]
+    op: ClassVar[Any]  # set by `register`
     # (*arguments) -> an uninitialised contiguous result
     allocate: ClassVar[Callable[..., Tensor]]
     # (kernels, result, *arguments), called only if no tensor is empty
@@ -57,7 +58,7 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
             result = torch.stack([op(*each) for each in unbatched(info, axes, arguments)])
         return result, 0
 
-    op = define(primitive.schema, run, primitive.allocate, vmap)
+    op = primitive.op = define(primitive.schema, run, primitive.allocate, vmap)
     _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
     return op
 

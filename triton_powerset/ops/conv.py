@@ -1,4 +1,4 @@
-"""The one-hop convolution and its weight gradient. Each is the other's derivative."""
+"""The convolution and its weight gradient. Each is the other's derivative."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -9,12 +9,15 @@ from torch import Tensor
 
 from powerset_kernels.plan import ceil_log2
 from triton_powerset._shifts import ADJOINTS, SHIFTS
+from triton_powerset._taps import tap_count
+from triton_powerset.ops import multi_hop
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
-from triton_powerset.ops.rules import product_rule, sum_over_subsets
+from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.rules import product_rule
 
 
 class Conv(Primitive):
-    schema = "conv(Tensor x, Tensor weight, Tensor? bias, str shift, bool relu) -> Tensor"
+    schema = "conv(Tensor x, Tensor weight, Tensor? bias, str shift, int hops, bool relu) -> Tensor"
 
     @staticmethod
     def allocate(x: Tensor, weight: Tensor, *_: Any) -> Tensor:
@@ -28,15 +31,18 @@ class Conv(Primitive):
         weight: Tensor,
         bias: Tensor | None,
         shift: str,
+        hops: int,
         relu: bool,
     ) -> None:
-        kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
+        if hops == 1:
+            kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
+        else:
+            multi_hop.conv(kernels, x, weight, bias, y, SHIFTS[shift], hops, relu)
 
     @staticmethod
-    def keep(
-        y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, shift: str, relu: bool
-    ) -> Sequence[Any]:
-        return x, weight, shift, y if relu else None
+    def keep(y: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Sequence[Any]:
+        _, shift, hops, relu = options
+        return x, weight, y if relu else None, shift, hops
 
     @staticmethod
     def backward(
@@ -44,21 +50,23 @@ class Conv(Primitive):
         needed: Sequence[bool],
         x: Tensor,
         weight: Tensor,
-        shift: str,
         rectified: Tensor | None,
+        *filter_kind: Any,
     ) -> Gradients:
         gradient = _where_positive(gradient, rectified).contiguous()
         return (
-            _transposed_conv(gradient, weight, shift) if needed[0] else None,
-            conv_weight_gradient(gradient, x, shift) if needed[1] else None,
-            sum_over_subsets(gradient).sum(0).to(x.dtype) if needed[2] else None,
+            _transposed_conv(gradient, weight, *filter_kind) if needed[0] else None,
+            conv_weight_gradient(gradient, x, *filter_kind) if needed[1] else None,
+            _bias_gradient(gradient) if needed[2] else None,
         )
 
     @staticmethod
     def jvp(
-        tangents: Gradients, x: Tensor, weight: Tensor, shift: str, rectified: Tensor | None
+        tangents: Gradients, x: Tensor, weight: Tensor, rectified: Tensor | None, *filter_kind: Any
     ) -> Tensor:
-        tangent = product_rule(lambda x, w: conv(x, w, None, shift, False), tangents, x, weight)
+        tangent = product_rule(
+            lambda x, w: conv(x, w, None, *filter_kind, False), tangents, x, weight
+        )
         if tangents[2] is not None:
             tangent = tangent + tangents[2][:, None]
         return _where_positive(tangent, rectified)
@@ -78,42 +86,54 @@ class Conv(Primitive):
 
 
 class ConvWeightGradient(Primitive):
-    schema = "conv_weight_gradient(Tensor gradient, Tensor x, str shift) -> Tensor"
+    schema = "conv_weight_gradient(Tensor gradient, Tensor x, str shift, int hops) -> Tensor"
 
     @staticmethod
-    def allocate(gradient: Tensor, x: Tensor, shift: str) -> Tensor:
-        return x.new_empty(gradient.shape[1], x.shape[1], ceil_log2(int(x.shape[2])) + 1)
+    def allocate(gradient: Tensor, x: Tensor, shift: str, hops: int) -> Tensor:
+        taps = tap_count(ceil_log2(int(x.shape[2])), hops)
+        return x.new_empty(gradient.shape[1], x.shape[1], taps)
 
     @staticmethod
-    def fill(kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str) -> None:
-        out.copy_(
-            kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), SHIFTS[shift])
-        )
+    def fill(
+        kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str, hops: int
+    ) -> None:
+        if hops == 1:
+            out.copy_(
+                kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), SHIFTS[shift])
+            )
+        else:
+            multi_hop.weight_gradient(kernels, gradient, x, out, SHIFTS[shift], hops)
 
     @staticmethod
     def backward(
-        weight: Tensor, needed: Sequence[bool], gradient: Tensor, x: Tensor, shift: str
+        weight: Tensor, needed: Sequence[bool], gradient: Tensor, x: Tensor, *filter_kind: Any
     ) -> Gradients:
         return (
-            conv(x, weight, None, shift, False) if needed[0] else None,
-            _transposed_conv(gradient, weight, shift) if needed[1] else None,
+            conv(x, weight, None, *filter_kind, False) if needed[0] else None,
+            _transposed_conv(gradient, weight, *filter_kind) if needed[1] else None,
         )
 
     @staticmethod
-    def jvp(tangents: Gradients, gradient: Tensor, x: Tensor, shift: str) -> Tensor:
-        return product_rule(lambda g, x: conv_weight_gradient(g, x, shift), tangents, gradient, x)
+    def jvp(tangents: Gradients, gradient: Tensor, x: Tensor, *filter_kind: Any) -> Tensor:
+        return product_rule(
+            lambda *pair: conv_weight_gradient(*pair, *filter_kind), tangents, gradient, x
+        )
 
     @staticmethod
-    def vmap(axes: Axes, gradient: Tensor, x: Tensor, shift: str) -> Tensor | None:
+    def vmap(axes: Axes, gradient: Tensor, x: Tensor, *filter_kind: Any) -> Tensor | None:
         if axes[1] is not None:
             return None
         gradient = gradient.movedim(axes[0], 1)
-        result = conv_weight_gradient(gradient.flatten(1, 2), x, shift)
+        result = conv_weight_gradient(gradient.flatten(1, 2), x, *filter_kind)
         return result.unflatten(0, gradient.shape[1:3])
 
 
-def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str) -> Tensor:
-    return conv(gradient, weight.transpose(0, 1), None, ADJOINTS[shift], False)
+def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str, hops: int) -> Tensor:
+    return conv(gradient, weight.transpose(0, 1), None, ADJOINTS[shift], hops, False)
+
+
+def _bias_gradient(gradient: Tensor) -> Tensor:
+    return reduce_by_size(gradient, "sum").sum((0, 2), dtype=torch.float64).to(gradient.dtype)
 
 
 def _where_positive(values: Tensor, rectified: Tensor | None) -> Tensor:

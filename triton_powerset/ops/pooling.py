@@ -1,4 +1,4 @@
-"""Poolings along the last axis, and their transposes."""
+"""Poolings and permutations along the last axis, and their transposes."""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -7,18 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from powerset_kernels.plan import ceil_log2
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.rules import AlongLastAxis
+
+_TILE_ELEMENTS = 12
 
 
-class MergePool(Primitive):
+class MergePool(AlongLastAxis):
     """With `transposed`, spreads pooled values back, and the other sets get zeros."""
 
     schema = "merge_pool(Tensor x, int[] elements, bool transposed) -> Tensor"
 
     @staticmethod
     def allocate(x: Tensor, elements: list[int], transposed: bool) -> Tensor:
-        ratio, length = 1 << len(elements) - 1, x.shape[-1]
-        return x.new_empty(*x.shape[:-1], length * ratio if transposed else length // ratio)
+        return _resized(x, 1 << len(elements) - 1, transposed)
 
     @staticmethod
     def fill(
@@ -28,44 +31,79 @@ class MergePool(Primitive):
         run(x.contiguous(), out, tuple(elements))
 
     @staticmethod
-    def keep(out: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
-        return options
-
-    @staticmethod
     def backward(gradient: Tensor, _: Any, elements: list[int], transposed: bool) -> Gradients:
         return (merge_pool(gradient, elements, not transposed),)
 
-    @staticmethod
-    def jvp(tangents: Gradients, *options: Any) -> Tensor:
-        return merge_pool(tangents[0], *options)
+
+class PairPool(AlongLastAxis):
+    """`y[B] = weights[0] · x[B] + weights[1] · x[B ∪ {element}]`, or the transpose of that."""
+
+    schema = "pair_pool(Tensor x, int element, float[] weights, bool transposed) -> Tensor"
 
     @staticmethod
-    def vmap(axes: Axes, x: Tensor, *options: Any) -> Tensor:
-        return merge_pool(x.movedim(axes[0], 0), *options)
+    def allocate(x: Tensor, element: int, weights: list[float], transposed: bool) -> Tensor:
+        return _resized(x, 2, transposed)
+
+    @staticmethod
+    def fill(
+        kernels: ModuleType,
+        out: Tensor,
+        x: Tensor,
+        element: int,
+        weights: list[float],
+        transposed: bool,
+    ) -> None:
+        run = kernels.pair_unpool if transposed else kernels.pair_pool
+        run(x.contiguous(), out, element, tuple(weights))
+
+    @staticmethod
+    def backward(
+        gradient: Tensor, _: Any, element: int, weights: list[float], transposed: bool
+    ) -> Gradients:
+        return (pair_pool(gradient, element, weights, not transposed),)
 
 
-class MaxPool(Primitive):
+class Permute(AlongLastAxis):
+    schema = "permute(Tensor x, int[] order) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, order: list[int]) -> Tensor:
+        return x.new_empty(x.shape)
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, order: list[int]) -> None:
+        # Short signals fill a tile together, as one signal with further elements that stay put.
+        size = x.numel()
+        n = min(ceil_log2(size & -size), _TILE_ELEMENTS)
+        kernels.permute(x.contiguous(), out, (*order, *range(len(order), n)))
+
+    @staticmethod
+    def backward(gradient: Tensor, _: Any, order: list[int]) -> Gradients:
+        return (permute(gradient, [order.index(old) for old in range(len(order))]),)
+
+
+class MaxPool(AlongLastAxis):
     schema = "max_pool(Tensor x, int element) -> Tensor"
 
     @staticmethod
     def allocate(x: Tensor, element: int) -> Tensor:
-        return x.new_empty(*x.shape[:-1], x.shape[-1] // 2)
+        return _resized(x, 2, longer=False)
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, element: int) -> None:
         kernels.max_pool(x.contiguous(), out, element)
 
     @staticmethod
+    def keep(out: Tensor, x: Tensor, element: int) -> Sequence[Any]:
+        return x, element
+
+    @staticmethod
     def backward(gradient: Tensor, _: Any, x: Tensor, element: int) -> Gradients:
         return (max_unpool(gradient, x, element),)
 
-    @staticmethod
-    def jvp(tangents: Sequence[Tensor], x: Tensor, element: int) -> Tensor:
-        return _at_maxima(tangents[0], x, element)
-
-    @staticmethod
-    def vmap(axes: Axes, x: Tensor, element: int) -> Tensor:
-        return max_pool(x.movedim(axes[0], 0), element)
+    @classmethod
+    def jvp(cls, tangents: Sequence[Any], *kept: Any) -> Tensor:
+        return _at_maxima(tangents[0], *kept)
 
 
 class MaxUnpool(Primitive):
@@ -103,14 +141,19 @@ class MaxUnpool(Primitive):
         return max_unpool(pooled.expand(*batch, -1), x.expand(*batch, -1), element)
 
 
+def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
+    *leading, length = x.shape
+    return x.new_empty(*leading, length * ratio if longer else length // ratio)
+
+
 def _at_maxima(values: Tensor, x: Tensor, element: int) -> Tensor:
     """The transpose of `max_unpool`."""
-    half = x.shape[-1] // 2
-    shares = max_unpool(x.new_ones(*x.shape[:-1], half), x, element)
-    pairs = (values * shares).reshape(*x.shape[:-1], half >> element, 2, 1 << element)
-    return pairs.sum(-2).reshape(*x.shape[:-1], half)
+    shares = max_unpool(_resized(x, 2, longer=False).fill_(1), x, element)
+    return pair_pool(values * shares, element, [1.0, 1.0], False)
 
 
 merge_pool = register(MergePool)
+pair_pool = register(PairPool)
+permute = register(Permute)
 max_pool = register(MaxPool)
 max_unpool = register(MaxUnpool)

@@ -1,15 +1,30 @@
-"""Pieces that the derivatives of several primitives share."""
+"""Rules that several primitives share."""
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import compute_dtype
+from triton_powerset.ops.binding import Axes, Gradients, Primitive
 
-_SUM_BLOCK = 1024
+
+class AlongLastAxis(Primitive):
+    """An op on the last axis of one tensor. It is linear unless a subclass says otherwise."""
+
+    @staticmethod
+    def keep(result: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
+        return options
+
+    @classmethod
+    def jvp(cls, tangents: Gradients, *options: Any) -> Tensor:
+        return cls.op(tangents[0], *options)
+
+    @classmethod
+    def vmap(cls, axes: Axes, x: Tensor, *options: Any) -> Tensor:
+        return cls.op(x.movedim(axes[0], 0), *options)
 
 
 def product_rule(
@@ -22,10 +37,3 @@ def product_rule(
     pairs = (tangents[0], b), (a, tangents[1])
     terms = [product(u, v) for u, v in pairs if u is not None and v is not None]
     return functools.reduce(operator.add, terms or [torch.zeros_like(product(a, b))])
-
-
-def sum_over_subsets(x: Tensor) -> Tensor:
-    """The float64 sum along the last axis, from short sums in the compute type."""
-    block = min(x.shape[-1], _SUM_BLOCK)
-    blocks = x.reshape(*x.shape[:-1], x.shape[-1] // block, block)
-    return blocks.sum(-1, dtype=compute_dtype(x.dtype)).sum(-1, dtype=torch.float64)

@@ -35,7 +35,7 @@ class Case:
 
     def __post_init__(self) -> None:
         self.workload: Workload = workloads(self.shift)[self.op]
-        self.channels = self.channels or (_LAYER_CHANNELS if self.workload.is_layer else 1)
+        self.channels = self.channels or (_LAYER_CHANNELS if self.workload.kind == "layer" else 1)
         self.batch = self.batch or max(_VALUES[self.device.type] // (self.channels << self.n), 1)
 
     @property
@@ -54,7 +54,7 @@ class Case:
             torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
             for shape in self.shapes
         )
-        if self.workload.is_transform and parameters:  # rotations keep values in range
+        if self.workload.kind == "transform" and parameters:  # rotations keep values in range
             parameters = [torch.linalg.qr(parameters[0].to(self._wide)).Q.to(self.dtype)]
         return [tensor.requires_grad_(self.backward) for tensor in (x, *parameters)]
 

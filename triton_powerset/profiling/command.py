@@ -10,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from triton_powerset import _options
+from triton_powerset._checks import MOST_ELEMENTS
 from triton_powerset._shifts import SHIFTS
 from triton_powerset.profiling import report, timing
 from triton_powerset.profiling.case import Case
@@ -19,7 +20,6 @@ from triton_powerset.profiling.workloads import Workload, workloads
 SUMMARY = "check each op's values, then time it for each ground-set size n"
 
 _DTYPES = ["float32", "float64", "float16", "bfloat16"]
-_LARGEST_N = 62
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> None:
     _check_files(options)
     available = workloads()
     if options.in_place:
-        available = {op: workload for op, workload in available.items() if workload.is_transform}
+        available = {
+            op: workload for op, workload in available.items() if workload.kind == "transform"
+        }
     if unknown := set(options.op or ()) - set(available):
         raise ValueError(f"--in-place is for transforms, and not for {', '.join(sorted(unknown))}")
     chosen = sorted({n for sizes in options.n or () for n in sizes})
@@ -85,16 +87,16 @@ def measure(case: Case) -> Measurement:
 
 
 def _default_sizes(workload: Workload) -> list[int]:
-    return [6, 10, 14] if workload.is_layer else [8, 14, 20]
+    return [6, 10, 14] if workload.kind == "layer" else [8, 14, 20]
 
 
 def _sizes(text: str) -> range:
     if match := re.fullmatch(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", text):
         first, last = int(match[1]), int(match[2] or match[1])
-        if first <= last <= _LARGEST_N:
+        if first <= last <= MOST_ELEMENTS:
             return range(first, last + 1, int(match[3] or 1))
     raise argparse.ArgumentTypeError(
-        f"{text!r} is not a size or a rising range such as 10, 8-20 or 8-20:4, up to {_LARGEST_N}"
+        f"{text!r} is not a size or a rising range such as 10, 8-20 or 8-20:4, up to {MOST_ELEMENTS}"
     )
 
 

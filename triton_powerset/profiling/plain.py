@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from powerset_kernels.factors import Factor
 from triton_powerset._shifts import SHIFTS
+from triton_powerset._taps import tap_masks, tap_sizes
 
 
 def kron_transform(x: Tensor, factors: Sequence[Any] | Tensor) -> Tensor:
@@ -41,12 +43,68 @@ def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     return torch.einsum("oia,bia->boa", response, x)
 
 
+def multi_hop_conv(x: Tensor, weight: Tensor, hops: int, shift: str) -> Tensor:
+    """One product for each tap."""
+    n, matrix = x.shape[-1].bit_length() - 1, SHIFTS[shift].matrix
+    terms = (
+        weight[:, :, tap] @ kron_transform(x, [matrix if q >> e & 1 else None for e in range(n)])
+        for tap, q in enumerate(tap_masks(n, hops).tolist())
+    )
+    return functools.reduce(operator.add, terms)
+
+
+def named_transform(x: Tensor, factor: Factor) -> Tensor:
+    return kron_transform(x, [factor] * (x.shape[-1].bit_length() - 1))
+
+
+def inverse_fourier(x: Tensor, shift: str) -> Tensor:
+    y = named_transform(x, SHIFTS[shift].inverse)
+    return y if SHIFTS[shift].inverse_scale == 1 else y / x.shape[-1]
+
+
+def spectral_conv(x: Tensor, response: Tensor, shift: str) -> Tensor:
+    spectrum = named_transform(x, SHIFTS[shift].fourier)
+    return inverse_fourier(diagonal_filter(spectrum, response), shift)
+
+
+def convolve(x: Tensor, h: Tensor, shift: str) -> Tensor:
+    spectrum = named_transform(x, SHIFTS[shift].fourier)
+    return inverse_fourier(spectrum * named_transform(h, SHIFTS[shift].response), shift)
+
+
 def merge_pool(x: Tensor) -> Tensor:
     return x.unflatten(-1, (-1, 4))[..., ::3].flatten(-2)
 
 
 def max_pool(x: Tensor) -> Tensor:
     return torch.maximum(*x.chunk(2, -1))
+
+
+def avg_pool(x: Tensor) -> Tensor:
+    absent, present = x.chunk(2, -1)
+    return torch.lerp(absent, present, 0.5)
+
+
+def spectral_pool(x: Tensor, shift: str) -> Tensor:
+    (a, b), (c, d) = SHIFTS[shift].fourier
+    absent, present = x.chunk(2, -1)
+    return torch.add((a + c) * absent, present, alpha=b + d)
+
+
+def cardinality_pool(x: Tensor) -> Tensor:
+    return x @ _averaging_matrix(x.shape[-1], x.dtype, x.device)
+
+
+def reverse_elements(x: Tensor) -> Tensor:
+    n = x.shape[-1].bit_length() - 1
+    return x.reshape(-1, *[2] * n).permute(0, *range(n, 0, -1)).reshape(x.shape)
+
+
+@functools.lru_cache(maxsize=1)
+def _averaging_matrix(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    n = length.bit_length() - 1
+    members = torch.nn.functional.one_hot(torch.as_tensor(tap_sizes(n, n), device=device))
+    return (members / members.sum(0, dtype=torch.float64)).to(dtype)
 
 
 def _pairs(x: Tensor, element: int) -> Tensor:

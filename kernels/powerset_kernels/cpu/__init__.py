@@ -1,9 +1,18 @@
 """The CPU backend: Numba kernels with explicit SIMD, each compiled when it is first needed."""
 
+from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
 from powerset_kernels.cpu.memory import prepare_output
-from powerset_kernels.cpu.pooling import max_pool, max_unpool, merge_pool, merge_unpool
+from powerset_kernels.cpu.permutation import permute
+from powerset_kernels.cpu.pooling import (
+    max_pool,
+    max_unpool,
+    merge_pool,
+    merge_unpool,
+    pair_pool,
+    pair_unpool,
+)
 from powerset_kernels.cpu.transforms import transform
 
 __all__ = [
@@ -13,7 +22,12 @@ __all__ = [
     "max_unpool",
     "merge_pool",
     "merge_unpool",
+    "pair_pool",
+    "pair_unpool",
+    "permute",
     "position_matmul",
     "prepare_output",
+    "reduce_by_size",
+    "spread_by_size",
     "transform",
 ]

@@ -19,11 +19,16 @@ _LINE = target.CACHE_LINE_BYTES
 
 
 def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-    """`out[m, n, p] = Σ_k a[m, k, p] b[k, n, p]`. Inputs need be contiguous only along `p`."""
+    """`out[m, n, p] = Σ_k a[m, k, p] b[k, n, p]`. Inputs need be contiguous only along `p`.
+
+    The three may differ in dtype. Arithmetic is in the inputs' wider compute type.
+    """
     (rows, terms, positions), columns = a.shape, b.shape[1]
-    run = _LINE // compute_dtype(a.dtype).itemsize
+    wide = compute_dtype(torch.promote_types(a.dtype, b.dtype))
+    run = _LINE // wide.itemsize
     _position_matmul(
-        dtype=a.dtype,
+        dtypes=(a.dtype, b.dtype, out.dtype),
+        wide=wide,
         row_block=min(1 << ceil_log2(rows), target.REGISTERS // 8),
         column_block=min(1 << ceil_log2(columns), 4),
     ).run(
@@ -62,12 +67,12 @@ class _Block(NamedTuple):
 
     def gather(self) -> None:
         for memory, scratch, count in self.entries():
-            scratch.store(memory.load(self.run, count))
+            scratch.store(memory.load(self.run, count).to(scratch.dtype))
             (memory + self.run).prefetch()
 
     def vectors(self, first: Int, count: int, term: Int, position: Int) -> Iterator[Vector]:
         """Entries of `count` rows. Past the last row it repeats."""
-        lanes = target.lane_count(self.memory.dtype)
+        lanes = target.lane_count(self.scratch.dtype)
         rows = (minimum(first + offset, self.shape[0] - 1) for offset in range(count))
         return (self.at(row, term, position).load(lanes) for row in rows)
 
@@ -87,11 +92,11 @@ def _position_matmul(
     b_term_stride: Int,
     b_column_stride: Int,
     *,
-    dtype: torch.dtype,
+    dtypes: tuple[torch.dtype, ...],
+    wide: torch.dtype,
     row_block: int,
     column_block: int,
 ) -> None:
-    wide = compute_dtype(dtype)
     run, block_bytes = _LINE // wide.itemsize, _BLOCK * (_BLOCK + 1) * _LINE
     runs, column_blocks = (positions + (run - 1)) // run, (columns + (_BLOCK - 1)) // _BLOCK
 
@@ -102,7 +107,7 @@ def _position_matmul(
         shape: tuple[Int, Int],
         slot: int,
     ) -> _Block:
-        memory = Pointer.at(address, dtype) + corner[0] * strides[0] + corner[1] * strides[1]
+        memory = Pointer.at(address, dtypes[slot]) + corner[0] * strides[0] + corner[1] * strides[1]
         extent = minimum(shape[0] - corner[0], _BLOCK), minimum(shape[1] - corner[1], _BLOCK)
         # Blocks of terms are combined in float64.
         scratch = Pointer.at(
@@ -123,13 +128,13 @@ def _position_matmul(
                 earlier = where(term > 0, place.load(total.lanes), total.constant(0))
                 place.store(earlier + total)
         for memory, scratch, count in sums.entries():
-            memory.store(scratch.load(run).to(wide), count)
+            memory.store(scratch.load(run).to(compute_dtype(memory.dtype)), count)
 
 
 def _products(
     left: _Block, right: _Block, sums: _Block, row_block: int, column_block: int
 ) -> Iterator[tuple[Pointer, Vector]]:
-    lanes = target.lane_count(left.memory.dtype)
+    lanes = target.lane_count(left.scratch.dtype)
     zeros = Vector.zeros(left.scratch.dtype, lanes)
     for row in loop(0, left.shape[0], row_block):
         for column in loop(0, right.shape[0], column_block):

@@ -17,6 +17,8 @@ from powerset_kernels.cpu.vector import Vector
 
 # Waking the pool costs about as much as this many simple operations on one value each.
 _OPERATIONS_PER_THREAD = 1 << 18
+# Moving one value through memory takes about as long as this many.
+OPERATIONS_PER_MOVE = 16
 _PAGE_BYTES = 4096
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)

@@ -49,6 +49,9 @@ class Pointer:
             stored = Vector(call_intrinsic(name, zeros.type, address, _I32(1), mask.ir, zeros))
         return halves.widen(stored, self.dtype) if self._is_half else stored
 
+    def load_int(self) -> Int:
+        return Int(builder().load(self.ir))
+
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffle([0] * lanes)
 
@@ -72,6 +75,9 @@ class Pointer:
             name = f"masked.store.{type_suffix(stored.type)}.p0"
             mask = first_lanes(count, vector.lanes)
             call_intrinsic(name, ir.VoidType(), stored, address, _I32(1), mask.ir)
+
+    def copy_value(self, source: "Pointer") -> None:
+        builder().store(builder().load(source.ir, align=1), self.ir, align=1)
 
     def accumulate(self, vector: Vector) -> None:
         self.store(self.load(vector.lanes) + vector)

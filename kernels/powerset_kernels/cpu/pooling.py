@@ -6,14 +6,12 @@ from typing import Any
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.launch import Kernel, Share, kernel
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Kernel, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, insert_zero_bits, loop, minimum, remove_bit
 from powerset_kernels.cpu.vector import Vector, lane_flags, where
+from powerset_kernels.factors import Weights
 from powerset_kernels.plan import ceil_div
-
-# Moving one value through memory takes about as long as this many simple operations.
-_OPERATIONS_PER_VALUE = 16
 
 
 def merge_pool(x: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
@@ -27,7 +25,7 @@ def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, .
 
 
 def max_pool(x: torch.Tensor, out: torch.Tensor, element: int) -> None:
-    _run(_max_pool(dtype=x.dtype, element=element), out, x)
+    _run(_pair_pool(dtype=x.dtype, element=element, weights=None), out, x)
 
 
 def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element: int) -> None:
@@ -35,11 +33,21 @@ def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element
     _run(_max_unpool(dtype=x.dtype, element=element), out, pooled, x)
 
 
+def pair_pool(x: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
+    """A weighted sum of each pair. A zero weight drops its value, so a NaN does not spread."""
+    _run(_pair_pool(dtype=x.dtype, element=element, weights=weights), out, x)
+
+
+def pair_unpool(pooled: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
+    """The transpose of `pair_pool`."""
+    _run(_pair_unpool(dtype=out.dtype, element=element, weights=weights), out, pooled)
+
+
 def _run(variant: Kernel, out: torch.Tensor, *inputs: torch.Tensor) -> None:
     size = out.numel()
     vectors = ceil_div(size, target.lane_count(out.dtype))
     addresses = [tensor.data_ptr() for tensor in (out, *inputs)]
-    variant.run(vectors, size * _OPERATIONS_PER_VALUE, 0, size, *addresses)
+    variant.run(vectors, size * OPERATIONS_PER_MOVE, 0, size, *addresses)
 
 
 def _outputs(share: Share, size: Int, dtype: torch.dtype) -> Iterator[tuple[Int, int]]:
@@ -91,14 +99,50 @@ def _merge_unpool(
 
 
 @kernel
-def _max_pool(
-    share: Share, size: Int, out: Int, x: Int, *, dtype: torch.dtype, element: int
+def _pair_pool(
+    share: Share,
+    size: Int,
+    out: Int,
+    x: Int,
+    *,
+    dtype: torch.dtype,
+    element: int,
+    weights: Weights | None,
 ) -> None:
+    """Without `weights`, the maximum."""
     for index, lanes in _outputs(share, size, dtype):
         first = Pointer.at(x, dtype) + insert_zero_bits(index, element)
         offsets = [insert_zero_bits(lane, element) for lane in range(lanes)]
-        present = first.gather([offset + (1 << element) for offset in offsets])
-        (Pointer.at(out, dtype) + index).store(first.gather(offsets).maximum(present))
+        pair = [first.gather([offset + (side << element) for offset in offsets]) for side in (0, 1)]
+        if weights is None:
+            result = pair[0].maximum(pair[1])
+        else:
+            terms = [
+                v * v.constant(weight) for v, weight in zip(pair, weights, strict=True) if weight
+            ]
+            result = sum(terms[1:], terms[0])
+        (Pointer.at(out, dtype) + index).store(result)
+
+
+@kernel
+def _pair_unpool(
+    share: Share,
+    size: Int,
+    out: Int,
+    pooled: Int,
+    *,
+    dtype: torch.dtype,
+    element: int,
+    weights: Weights,
+) -> None:
+    for index, lanes in _outputs(share, size, dtype):
+        values = _read(Pointer.at(pooled, dtype), lambda i: remove_bit(i, element), index, lanes)
+        absent, present = (
+            values * values.constant(w) if w else values.constant(0) for w in weights
+        )
+        in_lane = lane_flags(lane >> element & 1 for lane in range(lanes))
+        result = where((index >> element & 1) > 0, present, where(in_lane, present, absent))
+        (Pointer.at(out, dtype) + index).store(result)
 
 
 @kernel

@@ -50,6 +50,9 @@ class Int:
     def __gt__(self, other: "Index") -> "Flag":
         return as_int(other) < self
 
+    def bit_count(self) -> "Int":
+        return Int(call_intrinsic("ctpop.i64", INT, self.ir))
+
     def equals(self, other: "Index") -> "Flag":
         return Flag(builder().icmp_signed("==", self.ir, as_int(other).ir))
 

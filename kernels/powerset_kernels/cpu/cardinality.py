@@ -1,0 +1,86 @@
+"""Reductions over the sets of each size, on the CPU."""
+
+import operator
+from collections.abc import Callable
+
+import torch
+
+from powerset_kernels.cpu import target
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
+from powerset_kernels.cpu.pointer import Pointer
+from powerset_kernels.cpu.staging import Int, loop
+from powerset_kernels.cpu.vector import Vector
+from powerset_kernels.factors import compute_dtype
+from powerset_kernels.plan import ceil_log2
+
+
+def reduce_by_size(x: torch.Tensor, out: torch.Tensor, maximum: bool) -> None:
+    """Sums or maxima of blocks of `2^bits` values, where `bits ≤ 10`.
+
+    `out` is `(blocks, bits + 1)` in the compute type, with any strides.
+    """
+    blocks, sizes = out.shape
+    _reduce_by_size(dtype=x.dtype, bits=sizes - 1, maximum=maximum).run(
+        blocks, x.numel() * OPERATIONS_PER_MOVE, 0, x.data_ptr(), out.data_ptr(), *out.stride()
+    )
+
+
+def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
+    """`out[..., A] = values[..., |A|]`."""
+    lanes, size = min(target.lane_count(out.dtype), out.shape[-1]), out.numel()
+    _spread_by_size(dtype=out.dtype, lanes=lanes).run(
+        size // lanes,
+        size * OPERATIONS_PER_MOVE,
+        0,
+        values.data_ptr(),
+        out.data_ptr(),
+        values.shape[-1] - 1,
+    )
+
+
+@kernel
+def _reduce_by_size(
+    share: Share,
+    x: Int,
+    out: Int,
+    block_stride: Int,
+    size_stride: Int,
+    *,
+    dtype: torch.dtype,
+    bits: int,
+    maximum: bool,
+) -> None:
+    combine: Callable[[Vector, Vector], Vector] = Vector.maximum if maximum else operator.add
+    lanes = min(target.lane_count(dtype), 1 << bits)
+
+    def merged(absent: list[Vector], present: list[Vector]) -> list[Vector]:
+        """Totals by size, from those of the sets without and with one more element."""
+        return [absent[0], *map(combine, absent[1:], present), present[-1]]
+
+    def above_lanes(first: Pointer, count: int) -> list[Vector]:
+        if count == lanes:
+            return [first.load(lanes)]
+        half = count // 2
+        return merged(above_lanes(first, half), above_lanes(first + half, half))
+
+    for block in loop(share.first, share.last):
+        totals = above_lanes(Pointer.at(x, dtype) + (block << bits), 1 << bits)
+        while half := totals[0].lanes // 2:
+            totals = merged(
+                [total.shuffle(range(half)) for total in totals],
+                [total.shuffle(range(half, 2 * half)) for total in totals],
+            )
+        row = Pointer.at(out, compute_dtype(dtype)) + block * block_stride
+        for size, total in enumerate(totals):
+            (row + size * size_stride).store(total)
+
+
+@kernel
+def _spread_by_size(
+    share: Share, values: Int, out: Int, n: Int, *, dtype: torch.dtype, lanes: int
+) -> None:
+    for index in loop(share.first * lanes, share.last * lanes, lanes):
+        smallest = (index >> n) * (n + 1) + (index & (1 << n) - 1).bit_count()
+        nearby = (Pointer.at(values, dtype) + smallest).load(ceil_log2(lanes) + 1)
+        spread = nearby.shuffle(lane.bit_count() for lane in range(lanes))
+        (Pointer.at(out, dtype) + index).store(spread)

@@ -1,0 +1,110 @@
+"""Reductions over the sets of each size, and their transpose."""
+
+import functools
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import compute_dtype
+from powerset_kernels.plan import ceil_log2
+from triton_powerset.ops.binding import Gradients, register
+from triton_powerset.ops.rules import AlongLastAxis
+
+# A kernel reduces this many elements. The others follow in float64.
+_BLOCK_BITS = 10
+
+
+class ReduceBySize(AlongLastAxis):
+    """`reduce` is "sum", "mean" or "amax". The result has the compute type."""
+
+    schema = "reduce_by_size(Tensor x, str reduce) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, reduce: str) -> Tensor:
+        sizes = ceil_log2(int(x.shape[-1])) + 1
+        return x.new_empty(*x.shape[:-1], sizes, dtype=compute_dtype(x.dtype))
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, reduce: str) -> None:
+        _reduce(kernels, x.contiguous(), out.view(-1, out.shape[-1]), reduce == "amax")
+        if reduce == "mean":
+            out /= _set_counts(out.shape[-1] - 1, out.dtype, out.device)
+
+    @staticmethod
+    def keep(out: Tensor, x: Tensor, reduce: str) -> Sequence[Any]:
+        return reduce, x.dtype, *((x, out) if reduce == "amax" else ())
+
+    @staticmethod
+    def backward(
+        gradient: Tensor, _: Any, reduce: str, dtype: torch.dtype, *kept: Tensor
+    ) -> Gradients:
+        if reduce != "amax":
+            return (spread_by_size(gradient.to(dtype), reduce),)
+        at_maxima, ties = _maxima(*kept)
+        return (spread_by_size((gradient / ties).to(dtype), "sum") * at_maxima,)
+
+    @classmethod
+    def jvp(cls, tangents: Sequence[Any], *options: Any) -> Tensor:
+        reduce, _, *kept = options
+        if reduce != "amax":
+            return reduce_by_size(tangents[0], reduce)
+        at_maxima, ties = _maxima(*kept)
+        return reduce_by_size(tangents[0] * at_maxima, "sum") / ties
+
+
+class SpreadBySize(AlongLastAxis):
+    """The transpose of a "sum" or a "mean"."""
+
+    schema = "spread_by_size(Tensor values, str reduce) -> Tensor"
+
+    @staticmethod
+    def allocate(values: Tensor, reduce: str) -> Tensor:
+        return values.new_empty(*values.shape[:-1], 2 ** (int(values.shape[-1]) - 1))
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, values: Tensor, reduce: str) -> None:
+        if reduce == "mean":
+            counts = _set_counts(values.shape[-1] - 1, compute_dtype(out.dtype), out.device)
+            values = (values / counts).to(out.dtype)
+        kernels.spread_by_size(values.contiguous(), out)
+
+    @staticmethod
+    def backward(gradient: Tensor, _: Any, reduce: str) -> Gradients:
+        return (reduce_by_size(gradient, reduce).to(gradient.dtype),)
+
+
+def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, maximum: bool) -> None:
+    """`out` is `(signals, n + 1)`."""
+    signals, n = out.shape[0], out.shape[1] - 1
+    if n <= _BLOCK_BITS:
+        return kernels.reduce_by_size(x, out, maximum)
+    # For each size among the low elements, the blocks' totals are a signal on the high elements.
+    low_sizes, high_sizes = _BLOCK_BITS + 1, n - _BLOCK_BITS + 1
+    blocks = out.new_empty(low_sizes, x.numel() >> _BLOCK_BITS)
+    kernels.reduce_by_size(x, blocks.T, maximum)
+    both = out.new_empty(low_sizes * signals, high_sizes, dtype=torch.float64)
+    _reduce(kernels, blocks.double(), both, maximum)
+    # Each row moves right by its low size, which lines up equal totals of the two sizes.
+    aligned = both.new_full((low_sizes, signals, n + 1), -math.inf if maximum else 0)
+    shape, strides = (low_sizes, signals, high_sizes), (aligned.stride(0) + 1, n + 1, 1)
+    aligned.as_strided(shape, strides).copy_(both.view(shape))
+    out.copy_(aligned.amax(0) if maximum else aligned.sum(0))
+
+
+@functools.cache
+def _set_counts(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor([math.comb(n, size) for size in range(n + 1)], dtype=dtype, device=device)
+
+
+def _maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
+    """1 where `x` has its size's maximum, and the number of such sets for each size."""
+    at_maxima = (x == spread_by_size(largest.to(x.dtype), "sum")).to(x.dtype)
+    return at_maxima, reduce_by_size(at_maxima, "sum")
+
+
+reduce_by_size = register(ReduceBySize)
+spread_by_size = register(SpreadBySize)

@@ -1,0 +1,150 @@
+"""Convolutions of two or more hops, from the transform and the position-wise product.
+
+The elements are split into groups. A tap of k elements lies in a union of k groups, and the taps
+of one union are diagonal in the Fourier basis of its elements alone; the others act as batch.
+Few groups mean few unions, and many groups mean small responses.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from itertools import accumulate, combinations
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import Factor, Shift, compute_dtype, transposed
+from powerset_kernels.plan import ceil_div, ceil_log2
+from triton_powerset._shifts import spectrum_dtype
+from triton_powerset._taps import tap_masks
+from triton_powerset.ops.layouts import run_transform
+
+# Output channels are taken a few at a time, so that a response stays within this many values.
+_RESPONSE_VALUES = 1 << 25
+# In multiply-adds: rearranging and transforming a value of a signal, and making one of a response.
+_SIGNAL_COST, _RESPONSE_COST = 64, 128
+
+
+class _Union(NamedTuple):
+    widths: list[int]  # of all groups, from the lowest element up
+    groups: tuple[int, ...]
+    taps: Any  # an index into the weight's last axis
+    subsets: Any  # the same taps as subsets of this union
+
+    @property
+    def bits(self) -> int:
+        return sum(self.widths[group] for group in self.groups)
+
+    def view(self, x: Tensor) -> Tensor:
+        """`(batch, other groups…, channels, own groups…)`, with higher groups first."""
+        count = len(self.widths)
+        own = [1 + count - group for group in reversed(self.groups)]
+        others = [axis for axis in range(2, 2 + count) if axis not in own]
+        return x.unflatten(2, [2**width for width in self.widths[::-1]]).permute(
+            0, *others, 1, *own
+        )
+
+
+def conv(
+    kernels: ModuleType,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    out: Tensor,
+    shift: Shift,
+    hops: int,
+    relu: bool,
+) -> None:
+    wide = compute_dtype(x.dtype)
+    total = out if out.dtype == wide else torch.empty_like(out, dtype=wide)
+    total[:] = 0 if bias is None else bias[:, None]
+    for union in _unions(x, len(weight), hops):
+        spectrum = _spectrum(kernels, x, union, shift, shift.fourier)
+        for channels in _channel_slices(len(weight), spectrum):
+            taps = weight[channels][..., union.taps].to(spectrum.dtype)
+            response = spectrum.new_zeros(len(taps), *spectrum.shape[1:])
+            response[..., union.subsets] = taps
+            _transform(kernels, response, shift.response, shift.inverse_scale**union.bits)
+            product = _product(kernels, spectrum, response.transpose(0, 1))
+            destination = union.view(total[:, channels])
+            destination += _transform(kernels, product, shift.inverse).view(destination.shape)
+    out.copy_(total.relu_() if relu else total)
+
+
+def weight_gradient(
+    kernels: ModuleType, gradient: Tensor, x: Tensor, out: Tensor, shift: Shift, hops: int
+) -> None:
+    for union in _unions(x, len(out), hops):
+        spectrum = _spectrum(kernels, x, union, shift, shift.fourier)
+        for channels in _channel_slices(len(out), spectrum):
+            upstream = _spectrum(
+                kernels, gradient[:, channels], union, shift, transposed(shift.inverse)
+            )
+            response = _product(kernels, upstream.transpose(0, 1), spectrum)
+            _transform(
+                kernels, response, transposed(shift.response), shift.inverse_scale**union.bits
+            )
+            out[channels][..., union.taps] = response[..., union.subsets].to(out.dtype)
+
+
+def _spectrum(
+    kernels: ModuleType, x: Tensor, union: _Union, shift: Shift, factor: Factor
+) -> Tensor:
+    source = union.view(x)
+    copy = x.new_empty(source.shape, dtype=spectrum_dtype(shift, union.bits, x.dtype))
+    kernels.prepare_output(copy).copy_(source)
+    return _transform(kernels, copy.view(-1, x.shape[1], 2**union.bits), factor)
+
+
+def _transform(kernels: ModuleType, x: Tensor, factor: Factor, scale: float = 1.0) -> Tensor:
+    run_transform(kernels, x, x, factor, 2, None, scale)
+    return x
+
+
+def _product(kernels: ModuleType, a: Tensor, b: Tensor) -> Tensor:
+    out = kernels.prepare_output(a.new_empty(len(a), *b.shape[1:]))
+    kernels.position_matmul(a, b, out)
+    return out
+
+
+def _channel_slices(out_channels: int, spectrum: Tensor) -> Iterator[slice]:
+    step = max(_RESPONSE_VALUES // spectrum[0].numel(), 1)
+    return (slice(first, first + step) for first in range(0, out_channels, step))
+
+
+def _unions(x: Tensor, out_channels: int, hops: int) -> list[_Union]:
+    batch, in_channels, length = x.shape
+    n, pairs = ceil_log2(length), in_channels * out_channels
+    if hops >= n:
+        return [_Union([n], (0,), slice(None), slice(None))]
+
+    def cost(count: int) -> int:
+        signals = batch * length * (pairs + _SIGNAL_COST * (in_channels + out_channels))
+        response = _RESPONSE_COST * pairs << sum(_widths(n, count)[:hops])
+        return math.comb(count, hops) * (signals + response)
+
+    return _plan(n, hops, min(range(hops, n + 1), key=cost), x.device)
+
+
+def _widths(n: int, count: int) -> list[int]:
+    return [ceil_div(n - group, count) for group in range(count)]
+
+
+@functools.lru_cache(maxsize=32)
+def _plan(n: int, hops: int, count: int, device: torch.device) -> list[_Union]:
+    """Each tap goes to the first union that holds it."""
+    widths, unions = _widths(n, count), []
+    lows = list(accumulate(widths, initial=0))
+    masks = tap_masks(n, hops)
+    is_free = np.ones(len(masks), bool)
+    for groups in combinations(range(count), hops):
+        elements = [e for group in groups for e in range(lows[group], lows[group + 1])]
+        taps = np.flatnonzero(is_free & (masks & ~sum(1 << e for e in elements) == 0))
+        is_free[taps] = False
+        subsets = sum((masks[taps] >> element & 1) << bit for bit, element in enumerate(elements))
+        indices = (torch.as_tensor(index, device=device) for index in (taps, subsets))
+        unions.append(_Union(widths, groups, *indices))
+    return unions
