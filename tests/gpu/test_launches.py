@@ -75,6 +75,10 @@ def test_pooling_and_position_matmul_compile(launches, target):
         assert_fits(target, launches(target, *call))
 
 
+def test_wide_tf32_convolutions_compile(launches):
+    assert_fits("sm_90", launches("sm_90", *calls.conv(5, (64, 128)), precision="high"))
+
+
 def test_a_repeated_launch_passes_what_triton_passed(launches):
     for call in calls.transform(20, batch=3), calls.conv(3, (1, 3), batch=5):
         assert launches("sm_90", *call) == launches("sm_90", *call)

@@ -8,18 +8,12 @@ from powerset_kernels.factors import compute_dtype
 from powerset_kernels.gpu import convolution, diagonal, launch, pooling, transforms, tuning
 from powerset_kernels.plan import TileLimits
 from triton_powerset import reference
+from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS, relative_error
 from triton_powerset._shifts import HADAMARD, SHIFTS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ZETA = (1, 0), (1, 1)
-# The accuracy contract, for transforms and for convolutions.
-TOLERANCES = {
-    torch.float64: (1e-14, 1e-10),
-    torch.float32: (1e-6, 1e-5),
-    torch.float16: (2e-3, 4e-3),
-    torch.bfloat16: (1e-2, 2e-2),
-}
-each_float = pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+each_float = pytest.mark.parametrize("dtype", TRANSFORM_LIMITS, ids=str)
 each_shift = pytest.mark.parametrize("shift", SHIFTS)
 
 
@@ -60,7 +54,7 @@ def written(call, like, shape=None):
 
 def error(actual, exact):
     assert actual.shape == exact.shape
-    return ((actual - exact).norm() / exact.norm()).item()
+    return relative_error(actual, exact)
 
 
 def assert_same(actual, exact):
@@ -108,7 +102,9 @@ def exact_weight_gradient(gradient, x, shift):
 @each_float
 def test_transform(batch, n, inner, dtype):
     x = normal(batch, 2**n, inner, dtype=dtype)
-    assert error(transform(x, HADAMARD, scale=0.3), 0.3 * kron(x, HADAMARD)) < TOLERANCES[dtype][0]
+    assert (
+        error(transform(x, HADAMARD, scale=0.3), 0.3 * kron(x, HADAMARD)) < TRANSFORM_LIMITS[dtype]
+    )
 
 
 @each_shift
@@ -157,7 +153,7 @@ def test_transform_of_some_elements(elements):
 @each_float
 def test_transform_by_a_table(dtype):
     x, table = normal(1, 256, 1, dtype=dtype), normal(8, 2, 2, dtype=compute_dtype(dtype))
-    assert error(transform(x, table), kron(x, table)) < TOLERANCES[dtype][0]
+    assert error(transform(x, table), kron(x, table)) < TRANSFORM_LIMITS[dtype]
 
 
 @pytest.mark.parametrize(("n", "inner"), [(0, 1), (2, 1), (8, 1), (4, 3)])
@@ -165,7 +161,7 @@ def test_transform_by_a_table(dtype):
 def test_transform_by_a_complex_table(n, inner, dtype):
     x, table = normal(1, 2**n, inner, dtype=dtype), normal(n, 2, 2, dtype=dtype)
     y = transform(torch.view_as_real(x).flatten(2), table).view(dtype)
-    assert error(y, kron(x, table)) < TOLERANCES[dtype.to_real()][0]
+    assert error(y, kron(x, table)) < TRANSFORM_LIMITS[dtype.to_real()]
 
 
 @pytest.mark.parametrize(
@@ -207,10 +203,10 @@ def check_layer(batch, channels, n, shift, dtype):
     weight = normal(*channels, n + 1, dtype=dtype).transpose(0, 1)
     bias = normal(channels[1], dtype=dtype)
     exact = reference.conv(x, weight, bias, shift=shift)
-    assert error(conv(x, weight, bias, shift), exact) < TOLERANCES[dtype][1]
+    assert error(conv(x, weight, bias, shift), exact) < CONVOLUTION_LIMITS[dtype]
     actual = gpu.conv_weight_gradient(gradient, x, SHIFTS[shift])
     assert actual.dtype == torch.float64
-    assert error(actual, exact_weight_gradient(gradient, x, shift)) < TOLERANCES[dtype][1]
+    assert error(actual, exact_weight_gradient(gradient, x, shift)) < CONVOLUTION_LIMITS[dtype]
 
 
 @pytest.mark.parametrize(("channels", "n"), [((8, 9), 9), ((1, 3), 10)])
@@ -242,13 +238,13 @@ def test_conv_with_each_config(monkeypatch, route, channels, dtype):
     y = with_each_config(
         monkeypatch, convolution.FORWARD_CONFIGS[route], lambda: conv(x, weight, None, "union")
     )
-    assert error(y, reference.conv(x, weight, shift="union")) < TOLERANCES[dtype][1]
+    assert error(y, reference.conv(x, weight, shift="union")) < CONVOLUTION_LIMITS[dtype]
     actual = with_each_config(
         monkeypatch,
         convolution.GRADIENT_CONFIGS[route],
         lambda: gpu.conv_weight_gradient(y, x, SHIFTS["union"]),
     )
-    assert error(actual, exact_weight_gradient(y, x, "union")) < TOLERANCES[dtype][1]
+    assert error(actual, exact_weight_gradient(y, x, "union")) < CONVOLUTION_LIMITS[dtype]
 
 
 def test_relu_keeps_a_nan_within_its_sample():
@@ -275,7 +271,7 @@ def test_position_matmul(shape, dtype):
     for right in b, b[:1].expand_as(b):
         exact = reference.diagonal_filter(a, right.transpose(0, 1))
         actual = written(lambda out, b=right: gpu.position_matmul(a, b, out), a, exact.shape)
-        assert error(actual, exact) < TOLERANCES[dtype][1]
+        assert error(actual, exact) < CONVOLUTION_LIMITS[dtype]
 
 
 @pytest.mark.parametrize(

@@ -161,8 +161,9 @@ def _forward_launch(layer: _Layer, config: Config, size: int, relu: bool) -> Lau
         in_block, out_block, tile = 1, _block(layer.out_channels, 1, 8), layer.outer_tile
     else:
         in_block = _block(layer.in_channels, 16, 32 if itemsize == 2 else 16)
-        # From 64 rows on, sm_90 uses warpgroup products, whose TF32 form needs a transposed `x`.
-        out_block = _block(layer.out_channels, 16, 32 if itemsize == 8 or layer.allows_tf32 else 64)
+        # From 64 rows on, newer GPUs take operands straight from shared memory. Triton 3.6 fails to
+        # compile that for a float32 tile that was shifted in registers.
+        out_block = _block(layer.out_channels, 16, 64 if itemsize == 2 else 32)
         tile = _DOT_TILE
     # Spreading a product over its pair costs less than a second product, but not on tensor cores.
     pairs_pay = layer.route == "dot" and len(layer.terms) == 1

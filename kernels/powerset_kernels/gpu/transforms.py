@@ -72,9 +72,8 @@ def transform(
         config = tuning.choose(
             transform_pass, problem, CONFIGS, x, lambda config: _trial(problem, config, x, table)
         )
-        for is_first, launch in _launches(
-            problem, config, device.of(x), x.numel(), elements, scale
-        ):
+        launches = _launches(problem, config, device.of(x), x.numel(), elements, scale)
+        for is_first, launch in launches:
             launch(x if is_first else out, out, table)
 
 
@@ -125,6 +124,7 @@ def _limits(dtype: torch.dtype, gpu: device.Device) -> TileLimits:
     """Threads exchange a tile through shared memory, so it has to fit there too."""
     largest = min(TILE_BYTE_LIMITS.largest, gpu.shared_bytes.bit_length() - 1)
     limits = TILE_BYTE_LIMITS._replace(largest=largest).in_values(_register_bytes(dtype))
+    # Bytes get half a line, so that their passes still have enough rows.
     return limits._replace(run=TILE_BYTE_LIMITS.in_values(max(dtype.itemsize, 2)).run)
 
 
@@ -146,6 +146,7 @@ def _launch(
     tile_bytes = _register_bytes(problem.dtype) << tile_bits
     threads = max(min(tile_bytes // config.thread_bytes, config.most_threads), gpu.warp_size)
     vector = 1 << device.vector_bits(problem.dtype, step.size if pass_.contiguous else pass_.stride)
+    is_complex = problem.factor == "complex"
     is_plain = not isinstance(problem.factor, str) and vector > 1 and elements is None
     return Launch(
         transform_pass,
@@ -162,13 +163,11 @@ def _launch(
         low_bit=pass_.low_bit,
         scale=float(step.scale),
         FACTOR=problem.factor,
-        COMPLEX=problem.factor == "complex",
+        COMPLEX=is_complex,
         BITS=pass_.bits,
         ROWS=tile_rows,
         COLUMNS=1 << pass_.column_bits,
-        REGISTER_BITS=max(
-            split_evenly(pass_.bits, 4 if problem.factor == "complex" else 5), default=1
-        ),
+        REGISTER_BITS=max(split_evenly(pass_.bits, 4 if is_complex else 5), default=1),
         VECTOR=vector,
         CONTIGUOUS=pass_.contiguous,
         RAGGED=bool(rows % tile_rows or pass_.stride % (1 << pass_.column_bits)),
