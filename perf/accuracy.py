@@ -117,7 +117,7 @@ def full_filters(n, dtype, shifts):
 
 
 def in_extended_precision(gradient, x, operand, shift, taps):
-    """`operand` holds taps or a response. This is no better than float64 where C's long double isn't."""
+    """`operand` holds taps or a response. It needs a long double wider than float64."""
 
     def transform(values, factor):
         values = np.array(values, np.longdouble)

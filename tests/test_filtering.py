@@ -75,6 +75,15 @@ def test_conv_with_any_strides(device):
     )
 
 
+@pytest.mark.parametrize("shift", ["difference", "natural_delay"])
+def test_float16_does_not_overflow_on_the_way_to_a_result_that_fits(device, shift):
+    large = torch.full((1, 8, 32), 6e4, device=device).half()
+    weight, small = (torch.rand(s, device=device).half() / 1000 for s in [(8, 8, 6), large.shape])
+    fast, naive = (partial(module.conv, shift=shift) for module in (tp, tp.reference))
+    for x, gradient in (large, small), (small, large):
+        assert_matches(CONVOLUTION_LIMITS, fast, naive, x, weight, gradient=gradient)
+
+
 def test_a_nan_stays_in_its_sample(device):
     x = torch.randn(3, 2, 4, device=device)
     x[1, 0, 0] = torch.nan

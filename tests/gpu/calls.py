@@ -3,6 +3,7 @@
 import torch
 
 from powerset_kernels import gpu
+from powerset_kernels.factors import compute_dtype
 from triton_powerset._shifts import HADAMARD, SHIFTS
 
 
@@ -26,17 +27,34 @@ def weight_gradient(n, channels, dtype=torch.float32, shift="difference", batch=
     return gpu.conv_weight_gradient, gradient, x, SHIFTS[shift]
 
 
-def position_matmul(n, terms, dtype=torch.float32):
-    shapes = (24, terms), (terms, 32), (24, 32)
-    return gpu.position_matmul, *(meta(*shape, 2**n, dtype=dtype) for shape in shapes)
+def position_matmul(n, terms, dtype=torch.float32, wide=None):
+    """With `wide`, a spectrum of that dtype times a response."""
+    a, out = (meta(24, columns, 2**n, dtype=wide or dtype) for columns in (terms, 32))
+    return gpu.position_matmul, a, meta(terms, 32, 2**n, dtype=dtype), out
 
 
 def poolings(n, elements, dtype=torch.float32):
-    """Of two elements. `max_pool` takes the first."""
+    """Of two elements. The poolings of pairs take the first."""
     x, pooled = meta(2**n, dtype=dtype), meta(2**n // 2, dtype=dtype)
     return [
         (gpu.merge_pool, x, pooled, elements),
         (gpu.merge_unpool, pooled, x, elements),
         (gpu.max_pool, x, pooled, elements[0]),
         (gpu.max_unpool, pooled, x, x, elements[0]),
+        (gpu.pair_pool, x, pooled, elements[0], (2.0, -1.0)),
+        (gpu.pair_unpool, pooled, x, elements[0], (1.0, 0.0)),
     ]
+
+
+def reduce_by_size(n, bits, maximum, dtype=torch.float32):
+    out = meta(2**n >> bits, bits + 1, dtype=compute_dtype(dtype))
+    return gpu.reduce_by_size, meta(2**n, dtype=dtype), out, maximum
+
+
+def spread_by_size(n, dtype=torch.float32):
+    return gpu.spread_by_size, meta(4, n + 1, dtype=dtype), meta(4, 2**n, dtype=dtype)
+
+
+def permute(order, dtype=torch.float32):
+    x = meta(2 ** len(order), dtype=dtype)
+    return gpu.permute, x, x, tuple(order)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from powerset_kernels import gpu
 from powerset_kernels.gpu import convolution, transforms
 from tests.gpu import calls
 from tests.gpu.stand_in import TARGETS
@@ -57,6 +58,7 @@ def test_transforms_compile(launches, target):
         (20, (40, 128), torch.bfloat16, "natural_delay"),
         (1, (24, 32), torch.float64, "symmetric_difference"),
         (0, (1, 1), torch.float16, "union"),
+        (12, (32, 64), torch.float16, "natural_delay"),
     ],
 )
 def test_convolutions_compile(launches, target, n, channels, dtype, shift):
@@ -71,12 +73,31 @@ def test_pooling_and_position_matmul_compile(launches, target):
         *calls.poolings(34, (32, 33), torch.bfloat16),
         calls.position_matmul(28, 1000, torch.float16),
         calls.position_matmul(0, 1, torch.float64),
+        calls.position_matmul(12, 32, torch.bfloat16, wide=torch.float64),
+        (
+            gpu.position_matmul,
+            *calls.position_matmul(12, 32, torch.float64)[1:3],
+            calls.meta(24, 32, 2**12, dtype=torch.bfloat16),
+        ),
+        calls.reduce_by_size(34, 10, False, torch.bfloat16),
+        calls.reduce_by_size(20, 8, True, torch.float64),
+        calls.reduce_by_size(0, 0, True),
+        calls.spread_by_size(32),
+        calls.spread_by_size(0, torch.float16),
+        calls.permute(range(34)[::-1]),
+        calls.permute([1, 0], torch.bool),
+        calls.permute([], torch.float64),
     ):
         assert_fits(target, launches(target, *call))
 
 
 def test_wide_tf32_convolutions_compile(launches):
     assert_fits("sm_90", launches("sm_90", *calls.conv(5, (64, 128)), precision="high"))
+
+
+def test_a_new_order_of_the_elements_compiles_nothing(launches):
+    orders = range(24), range(24)[::-1], torch.randperm(24).tolist()
+    assert len({launches("sm_90", *calls.permute(order))[0].binary for order in orders}) == 1
 
 
 def test_a_repeated_launch_passes_what_triton_passed(launches):

@@ -114,3 +114,28 @@ def test_pooling_within_a_vector(launches, dtype):
     assert set(merge_pool.accesses("STG")) == {64}
     assert all(set(code.accesses(*LOADS, "STG")) == {64, 128} for code in others)
     assert all(code.shared_bytes_moved == 0 for code in (merge_pool, *others))
+
+
+@pytest.mark.parametrize(
+    ("call", "wide"),
+    [
+        (calls.reduce_by_size(20, 10, False), "LDG"),
+        (calls.reduce_by_size(20, 10, True), "LDG"),
+        (calls.spread_by_size(18), "STG"),
+        (calls.permute(range(20)[::-1]), "LDG"),
+        (calls.permute(range(20)[::-1]), "STG"),
+    ],
+)
+def test_readouts_and_permutations(launches, call, wide):
+    (record,) = launches("sm_90", *call)
+    code = machine_code(launches, call)
+    instructions = code.instructions.total() * record.grid[0] * record.threads / 2**20
+    print(f"\n{call[0].__name__} {instructions=:.1f} {code.registers=}")
+    assert set(code.accesses(wide)) == {128}
+    assert instructions < BUDGET
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_narrow_response_times_a_wide_spectrum(launches, dtype):
+    code = machine_code(launches, calls.position_matmul(16, 32, dtype, wide=torch.float64))
+    assert set(code.accesses(*LOADS, "STG")) == {128}

@@ -96,7 +96,7 @@ def _sizes(text: str) -> range:
         if first <= last <= MOST_ELEMENTS:
             return range(first, last + 1, int(match[3] or 1))
     raise argparse.ArgumentTypeError(
-        f"{text!r} is not a size or a rising range such as 10, 8-20 or 8-20:4, up to {MOST_ELEMENTS}"
+        f"{text!r} is not a size or a rising range up to {MOST_ELEMENTS}: try 10, 8-20 or 8-20:4"
     )
 
 

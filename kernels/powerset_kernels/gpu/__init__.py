@@ -2,9 +2,18 @@
 
 import torch
 
+from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.gpu.diagonal import position_matmul
-from powerset_kernels.gpu.pooling import max_pool, max_unpool, merge_pool, merge_unpool
+from powerset_kernels.gpu.permutation import permute
+from powerset_kernels.gpu.pooling import (
+    max_pool,
+    max_unpool,
+    merge_pool,
+    merge_unpool,
+    pair_pool,
+    pair_unpool,
+)
 from powerset_kernels.gpu.transforms import transform
 
 __all__ = [
@@ -14,8 +23,13 @@ __all__ = [
     "max_unpool",
     "merge_pool",
     "merge_unpool",
+    "pair_pool",
+    "pair_unpool",
+    "permute",
     "position_matmul",
     "prepare_output",
+    "reduce_by_size",
+    "spread_by_size",
     "transform",
 ]
 

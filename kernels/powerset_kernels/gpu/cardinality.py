@@ -96,14 +96,14 @@ def _reduce_high(
     LOW: tl.constexpr,
     HIGH: tl.constexpr,
     MAXIMUM: tl.constexpr,
-) -> tuple[tl.tensor, ...]:
+) -> tl.tuple:
     if HIGH == 0:
         values = widened(tl.load(pointers, mask))
         return (_ordered_bits(values) if MAXIMUM else values,)
     else:
         absent = _reduce_high(pointers, mask, LOW, HIGH - 1, MAXIMUM)
         present = _reduce_high(pointers + (1 << LOW + HIGH - 1), mask, LOW, HIGH - 1, MAXIMUM)
-        totals: tuple[tl.tensor, ...] = (absent[0],)
+        totals: tl.tuple = (absent[0],)
         for size in tl.static_range(1, HIGH):
             a, b = absent[size], present[size - 1]
             totals += (tl.maximum(a, b) if MAXIMUM else a + b,)

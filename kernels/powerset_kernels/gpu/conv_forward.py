@@ -25,6 +25,8 @@ def conv_forward(
     far_elements: tl.int32,
     size: tl.int64,
     MATRIX: tl.constexpr,
+    PART: tl.constexpr,
+    OTHER_PART: tl.constexpr,
     LEFT: tl.constexpr,
     RIGHT: tl.constexpr,
     PAIRED: tl.constexpr,
@@ -38,7 +40,7 @@ def conv_forward(
     PRECISION: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
-    """`weight` is `(taps, OUT, IN)`.
+    """`weight` is `(taps, OUT, IN)`. `MATRIX` is `PART`, plus `OTHER_PART` if there is one.
 
     The lowest `PAIRED` elements take one product for each pair of sets. That needs both sets in the
     tile, and `MATRIX` to be the outer product of `LEFT[0]` and `RIGHT[0]`.
@@ -80,15 +82,22 @@ def conv_forward(
         )
         for near in tl.static_range(PAIRED, VECTOR_BITS):
             tap = _load_tap(weight, 1 + near, outputs, inputs, OUT, IN)
-            total = add_matmul(total, tap, apply_factor(own, near, MATRIX), DTYPE, PRECISION)
+            total = add_matmul(total, tap, apply_factor(own, near, PART), DTYPE, PRECISION)
+            if OTHER_PART is not None:
+                total = add_matmul(
+                    total, tap, apply_factor(own, near, OTHER_PART), DTYPE, PRECISION
+                )
 
         remaining = active
         for _ in loop(active_count):
             bit = remaining & -remaining
             remaining -= bit
             tap = _load_tap(weight, 1 + VECTOR_BITS + _log2(bit), outputs, inputs, OUT, IN)
-            shifted = _load_shifted(signal, inputs, vectors, bit, own, MATRIX)
+            shifted = _load_shifted(signal, inputs, vectors, bit, own, PART)
             total = add_matmul(total, tap, shifted, DTYPE, PRECISION)
+            if OTHER_PART is not None:
+                shifted = _load_shifted(signal, inputs, vectors, bit, own, OTHER_PART)
+                total = add_matmul(total, tap, shifted, DTYPE, PRECISION)
 
     if bias is not None:
         total += tl.load(bias + outputs[:, None], outputs[:, None] < OUT).to(COMPUTE)

@@ -16,7 +16,8 @@ def weight_gradient(
     far_elements: tl.int32,
     size: tl.int64,
     parts: tl.int64,
-    MATRIX: tl.constexpr,
+    PART: tl.constexpr,
+    OTHER_PART: tl.constexpr,
     LEFT: tl.constexpr,
     RIGHT: tl.constexpr,
     IN: tl.constexpr,
@@ -34,8 +35,8 @@ def weight_gradient(
     """Fills the float64 `(parts, taps, OUT, IN)`. A program sums one tap over one part.
 
     The parts take turns at short sums, so all programs sweep the data together and share the cache.
-    `MATRIX` is the sum of the outer products of `LEFT[i]` and `RIGHT[i]`. For a far element, each
-    of those costs one channel product per pair of sets.
+    The shift is `PART`, plus `OTHER_PART` if there is one. It is also the sum of the outer products
+    of `LEFT[i]` and `RIGHT[i]`, each of which costs a far element one product per pair of sets.
     """
     DTYPE: tl.constexpr = x.dtype.element_ty
     IN_BLOCKS: tl.constexpr = (IN + IN_BLOCK - 1) // IN_BLOCK
@@ -62,10 +63,13 @@ def weight_gradient(
             for vector in loop(first, last, STEP):
                 sets = tile_vectors(vector, TILE, VECTOR_BITS)
                 left = load_tile(left_signal, outputs, sets)
-                right = load_tile(right_signal, inputs, sets)
-                for near in tl.static_range(VECTOR_BITS):
-                    right = tl.where(element == near, apply_factor(right, near, MATRIX), right)
+                own = load_tile(right_signal, inputs, sets)
+                right = _shift_near(own, element, PART, VECTOR_BITS)
                 partial = _add_products(partial, left, right, DTYPE, PRECISION, INTERLEAVED)
+                if OTHER_PART is not None:
+                    right = _shift_near(own, element, OTHER_PART, VECTOR_BITS)
+                    right = tl.where(element < 0, 0.0, right)  # tap ∅ has one part
+                    partial = _add_products(partial, left, right, DTYPE, PRECISION, INTERLEAVED)
         else:
             far = (element - VECTOR_BITS).to(tl.int64)
             for pair in loop(first, last, STEP):
@@ -79,6 +83,15 @@ def weight_gradient(
     columns = first_input + tl.arange(0, IN_BLOCK)
     entries = matrix.to(tl.int64) * (OUT * IN) + outputs[:, None] * IN + columns[None, :]
     tl.store(sums + entries, total, (outputs < OUT)[:, None] & (columns < IN)[None, :])
+
+
+@triton.jit
+def _shift_near(
+    tile: tl.tensor, element: tl.tensor, MATRIX: tl.constexpr, VECTOR_BITS: tl.constexpr
+) -> tl.tensor:
+    for near in tl.static_range(VECTOR_BITS):
+        tile = tl.where(element == near, apply_factor(tile, near, MATRIX), tile)
+    return tile
 
 
 @triton.jit

@@ -73,9 +73,27 @@ class _Layer(NamedTuple):
         return "tensor" if self.dtype != torch.float32 or self.allows_tf32 else "dot"
 
     @property
-    def terms(self) -> tuple[Pair, ...]:
-        """The distinct nonzero rows of the shift. Only the symmetric difference has two."""
-        return tuple(row for row in dict.fromkeys(self.matrix) if any(row))
+    def avoids_sums(self) -> bool:
+        """Tensor cores would take the sum of two float16 values as float16, which can overflow."""
+        return self.dtype == torch.float16 and self.route == "tensor"
+
+    @property
+    def parts(self) -> tuple[Factor, ...]:
+        """Matrices that add up to the shift. Each gets a product of its own."""
+        (a, b), (c, d) = self.matrix
+        if self.avoids_sums and (a * b or c * d):
+            return ((a, 0), (0, d)), ((0, b), (c, 0))
+        return (self.matrix,)
+
+    @property
+    def terms(self) -> list[tuple[Pair, Pair]]:
+        """Columns and rows whose outer products add up to the shift."""
+        top, bottom = self.matrix
+        if self.avoids_sums:
+            units = (1, 0), (0, 1)
+            return [(units[i], units[j]) for i in (0, 1) for j in (0, 1) if self.matrix[i][j]]
+        rows = (row for row in dict.fromkeys(self.matrix) if any(row))
+        return [((int(row == top), int(row == bottom)), row) for row in rows]
 
     @property
     def outer_tile(self) -> int:
@@ -92,8 +110,10 @@ class _Layer(NamedTuple):
             far_elements=self.n - vector_bits,
             size=size >> vector_bits,
             MATRIX=self.matrix,
-            LEFT=tuple(tuple(int(row == term) for row in self.matrix) for term in self.terms),
-            RIGHT=self.terms,
+            PART=self.parts[0],
+            OTHER_PART=self.parts[1] if len(self.parts) > 1 else None,
+            LEFT=tuple(column for column, _ in self.terms),
+            RIGHT=tuple(row for _, row in self.terms),
             IN=self.in_channels,
             OUT=self.out_channels,
             VECTOR_BITS=vector_bits,

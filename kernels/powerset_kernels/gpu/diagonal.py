@@ -11,7 +11,7 @@ import triton.language as tl
 
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
-from powerset_kernels.gpu.values import loop, store
+from powerset_kernels.gpu.values import loop, store, widened
 from powerset_kernels.plan import ceil_div, ceil_log2
 
 # Longer sums are cut into blocks of this many terms, which are combined in float64.
@@ -21,20 +21,30 @@ _SUM_BYTES = 512
 
 
 def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-    """`out[m, n, p] = Σ_k a[m, k, p] b[k, n, p]`. Inputs need be contiguous only along `p`."""
+    """`out[m, n, p] = Σ_k a[m, k, p] b[k, n, p]`. Inputs need be contiguous only along `p`.
+
+    The three may differ in dtype. Arithmetic is in the inputs' wider compute type.
+    """
     with device.selected(out):
         strides = a.stride()[:2] + b.stride()[:2]
-        _launch(out.shape, a.shape[1], strides, out.dtype, device.of(out))(a, b, out)
+        _launch(out.shape, a.shape[1], strides, (a.dtype, b.dtype, out.dtype), device.of(out))(
+            a, b, out
+        )
 
 
 @functools.lru_cache(maxsize=256)
 def _launch(
-    shape: torch.Size, terms: int, strides: tuple[int, ...], dtype: torch.dtype, gpu: device.Device
+    shape: torch.Size,
+    terms: int,
+    strides: tuple[int, ...],
+    dtypes: tuple[torch.dtype, ...],
+    gpu: device.Device,
 ) -> Launch:
     rows, columns, positions = shape
+    dtype = torch.promote_types(dtypes[0], dtypes[1])
     compute = device.compute_type(dtype)
     is_long = terms > TERMS_PER_SUM and dtype != torch.float64
-    vector = device.VECTOR_BYTES // dtype.itemsize
+    vector = device.VECTOR_BYTES // min(each.itemsize for each in dtypes)
     entries = _SUM_BYTES // (vector * (16 if is_long else compute.primitive_bitwidth // 8))
     column_block = min(1 << ceil_log2(columns), 4 if entries > 4 else 2)
     row_block = min(1 << ceil_log2(rows), entries // column_block, 8)
@@ -117,5 +127,5 @@ def _sum(
     total = tl.full((a.shape[0], b.shape[1], a.shape[2]), 0, COMPUTE)
     for term in loop(first, last):
         left, right = tl.load(a + term * a_stride, in_a), tl.load(b + term * b_stride, in_b)
-        total = tl.fma(left.to(COMPUTE), right.to(COMPUTE), total)
+        total = tl.fma(widened(left).to(COMPUTE), widened(right).to(COMPUTE), total)
     return total

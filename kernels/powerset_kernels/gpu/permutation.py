@@ -43,7 +43,7 @@ def _permute(
     x: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
-    places: tuple[tl.tensor, ...],
+    places: tl.tuple,
     RUN_BITS: tl.constexpr,
     ROW_BITS: tl.constexpr,
     OUTER_BITS: tl.constexpr,
@@ -71,7 +71,7 @@ def _permute(
 
 @triton.jit
 def _move_bits(
-    index: tl.tensor, places: tuple[tl.tensor, ...], FIRST: tl.constexpr, BITS: tl.constexpr
+    index: tl.tensor, places: tl.tuple, FIRST: tl.constexpr, BITS: tl.constexpr
 ) -> tl.tensor:
     """Moves each of the lowest `BITS` bits to its place, from `places[FIRST]` on."""
     moved = index * 0

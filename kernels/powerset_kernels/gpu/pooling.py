@@ -11,6 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
+from powerset_kernels.factors import Weights
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import insert_zero_bit, join_bit, split_bit, store
@@ -30,20 +31,38 @@ def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, .
 
 
 def max_pool(x: torch.Tensor, out: torch.Tensor, element: int) -> None:
-    _run(_max_pool, (element,), 1, x, out)
+    _run(_pair_pool, (element,), 1, x, out)
 
 
 def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element: int) -> None:
     """Hands each value to the larger of its pair in `x`. As in `torch.amax`, ties share it."""
-    _run(_max_unpool, (element,), 1, x, pooled, out)
+    _run(_pair_unpool, (element,), 1, out, pooled, x)
+
+
+def pair_pool(x: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
+    """A weighted sum of each pair. A zero weight drops its value, so a NaN does not spread."""
+    _run(_pair_pool, (element,), 1, x, out, weights=weights)
+
+
+def pair_unpool(pooled: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
+    """The transpose of `pair_pool`."""
+    _run(_pair_unpool, (element,), 1, out, pooled, None, weights=weights)
 
 
 def _run(
-    kernel: Any, elements: tuple[int, ...], dropped: int, full: torch.Tensor, *others: torch.Tensor
+    kernel: Any,
+    elements: tuple[int, ...],
+    dropped: int,
+    full: torch.Tensor,
+    *others: torch.Tensor | None,
+    weights: Weights | None = None,
 ) -> None:
     """The kernel counts positions of `full` without the last `dropped` of `elements`."""
     with device.selected(full):
-        _launch(kernel, elements, dropped, full.numel(), full.dtype, device.of(full))(full, *others)
+        launch = _launch(
+            kernel, elements, dropped, weights, full.numel(), full.dtype, device.of(full)
+        )
+        launch(full, *others)
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,6 +70,7 @@ def _launch(
     kernel: Any,
     elements: tuple[int, ...],
     dropped: int,
+    weights: Weights | None,
     size: int,
     dtype: torch.dtype,
     gpu: device.Device,
@@ -65,6 +85,7 @@ def _launch(
         {"num_warps": 4},
         rows=rows,
         ELEMENTS=elements,
+        WEIGHTS=weights,
         MASK=sum(1 << element for element in elements),
         INNER=sum(element < vector_bits for element in elements[1:]),
         VECTOR_BITS=vector_bits,
@@ -128,41 +149,50 @@ def _merge_unpool(
 
 
 @triton.jit(do_not_specialize=["first_program", "rows"])
-def _max_pool(
+def _pair_pool(
     x: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
     rows: tl.int64,
     ELEMENTS: tl.constexpr,
+    WEIGHTS: tl.constexpr,
     VECTOR_BITS: tl.constexpr,
     ROWS: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
+    """Without `WEIGHTS`, the maximum."""
     row, mask = _tile_rows(first_program, rows, ROWS)
     absent, present = _load_pairs(x, row, mask, ELEMENTS[0], VECTOR_BITS, COMPUTE)
-    larger = tl.where((absent > present) | (absent != absent), absent, present)
-    store(out + _vectors(row, VECTOR_BITS - (ELEMENTS[0] < VECTOR_BITS)), larger, mask)
+    if WEIGHTS is None:
+        result = tl.where((absent > present) | (absent != absent), absent, present)
+    else:
+        result = _times(absent, WEIGHTS[0]) + _times(present, WEIGHTS[1])
+    store(out + _vectors(row, VECTOR_BITS - (ELEMENTS[0] < VECTOR_BITS)), result, mask)
 
 
 @triton.jit(do_not_specialize=["first_program", "rows"])
-def _max_unpool(
-    x: tl.tensor,
-    pooled: tl.tensor,
+def _pair_unpool(
     out: tl.tensor,
+    pooled: tl.tensor,
+    x: tl.tensor,
     first_program: tl.int64,
     rows: tl.int64,
     ELEMENTS: tl.constexpr,
+    WEIGHTS: tl.constexpr,
     VECTOR_BITS: tl.constexpr,
     ROWS: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
+    """Without `WEIGHTS`, the maxima of `x` get the values."""
     ELEMENT: tl.constexpr = ELEMENTS[0]
     row, mask = _tile_rows(first_program, rows, ROWS)
-    absent, present = _load_pairs(x, row, mask, ELEMENT, VECTOR_BITS, COMPUTE)
-    values = tl.load(pooled + _vectors(row, VECTOR_BITS - (ELEMENT < VECTOR_BITS)), mask).to(
-        COMPUTE
-    )
-    low, high = values * _share(absent, present), values * _share(present, absent)
+    places = _vectors(row, VECTOR_BITS - (ELEMENT < VECTOR_BITS))
+    values = tl.load(pooled + places, mask).to(COMPUTE)
+    if WEIGHTS is None:
+        absent, present = _load_pairs(x, row, mask, ELEMENT, VECTOR_BITS, COMPUTE)
+        low, high = values * _share(absent, present), values * _share(present, absent)
+    else:
+        low, high = _times(values, WEIGHTS[0]), _times(values, WEIGHTS[1])
     if ELEMENT < VECTOR_BITS:
         store(out + _vectors(row, VECTOR_BITS), join_bit(low, high, ELEMENT), mask)
     else:
@@ -221,3 +251,8 @@ def _all_or_none(index: tl.tensor, MASK: tl.constexpr) -> tl.tensor:
 def _share(own: tl.tensor, other: tl.tensor) -> tl.tensor:
     unless_equal = tl.where(own > other, 1.0, tl.where(own < other, 0.0, float("nan")))
     return tl.where(own == other, 0.5, unless_equal)
+
+
+@triton.jit
+def _times(values: tl.tensor, WEIGHT: tl.constexpr) -> tl.tensor:
+    return values * WEIGHT if WEIGHT != 0 else tl.full(values.shape, 0, values.dtype)

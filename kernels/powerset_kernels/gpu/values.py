@@ -26,6 +26,8 @@ def widened(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def rounded(value: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    if value.dtype == tl.float64 and dtype.primitive_bitwidth == 16:
+        value = value.to(tl.float32)  # not every target can convert in one step
     if _INTERPRETED and dtype == tl.bfloat16 and value.dtype == tl.float32:
         bits = value.to(tl.uint32, bitcast=True)
         bits = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
