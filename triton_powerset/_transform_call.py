@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from powerset_kernels.factors import Factor, compute_dtype
 from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, NUMERIC
+from triton_powerset.ops import repeats
 from triton_powerset.ops.binding import is_differentiated
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
@@ -30,20 +32,25 @@ def apply_factor(
     float_dtype: torch.dtype | None = None,
 ) -> Any:
     """`float_dtype` is the dtype of a scaled transform of integers."""
+    key = None
+    is_usual = type(x) is Tensor and (out is None or out is x) and type(dim) is int
+    if is_usual and elements is None and not is_dynamo_compiling():
+        key = factor, x.numel(), x.dtype, dim, scale, element_scale
+        repeat = repeats.known.get(key)
+        if repeat and (result := repeat(x, out)) is not None:
+            return result
     if isinstance(x, np.ndarray):
-        options = factor, scale, element_scale, elements, name, torch.float64
-        return _on_arrays(
-            call, name, x, out, lambda x, out: apply_factor(call, x, dim, out, *options)
-        )
+        options = factor, scale, element_scale, elements, name
+        return _on_arrays(apply_factor, call, name, x, dim, out, *options)
     n, dim = _subset_axis(call, name, x, dim)
-    mask = None
-    if elements is not None:
-        mask = sum(1 << element for element in _checks.elements(call, "elements", elements, n))
+    mask = None if elements is None else _mask(_checks.elements(call, "elements", elements, n))
     dtype = x.dtype
     if dtype not in INEXACT:
         is_integral = scale == 1 and element_scale == 1
         dtype = torch.int64 if is_integral else float_dtype or torch.get_default_dtype()
     scale *= element_scale**n
+    if key and dtype == x.dtype:
+        repeats.remember(key, x, factor, dim, scale)
     if out is None:
         return transform(x, factor, dim, mask, scale, dtype)
     _check_out(call, x, out, dtype)
@@ -55,10 +62,7 @@ def apply_table(
     call: str, x: Any, dim: int, out: Any, factors: Any, float_dtype: torch.dtype | None = None
 ) -> Any:
     if isinstance(x, np.ndarray):
-        options = factors, torch.float64
-        return _on_arrays(
-            call, "x", x, out, lambda x, out: apply_table(call, x, dim, out, *options)
-        )
+        return _on_arrays(apply_table, call, "x", x, dim, out, factors)
     n, dim = _subset_axis(call, "x", x, dim)
     table, dtype = _table(call, x, factors, float_dtype or torch.get_default_dtype())
     if table.shape != (2, 2):
@@ -80,6 +84,10 @@ def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
     if type(dim) is not int:
         dim = _checks.integer(call, "dim", dim)
     return _checks.ground_set(call, x, dim, name), dim % x.ndim
+
+
+def _mask(elements: list[int]) -> int:
+    return sum(1 << element for element in elements)
 
 
 def _table(
@@ -134,11 +142,17 @@ def _check_no_gradient(call: str, name: str, tensor: Tensor) -> None:
 
 
 def _on_arrays(
-    call: str, name: str, x: np.ndarray, out: Any, run: Callable[[Tensor, Tensor | None], Tensor]
+    apply: Callable[..., Tensor],
+    call: str,
+    name: str,
+    x: np.ndarray,
+    dim: int,
+    out: Any,
+    *options: Any,
 ) -> np.ndarray:
     signal = _arrays.as_tensor(call, name, x)
     if out is None:
-        result = run(signal, None)
+        result = apply(call, signal, dim, None, *options, torch.float64)
         if result.requires_grad:
             raise ValueError(f"{call}: an array cannot carry the factors' gradient. Pass a tensor")
         return result.numpy()
@@ -148,7 +162,8 @@ def _on_arrays(
         )
     if not out.flags.writeable:
         raise ValueError(f"{call}: out is read-only, but must be writeable")
-    result = run(signal, signal if out is x else _arrays.as_tensor(call, "out", out))
+    destination = signal if out is x else _arrays.as_tensor(call, "out", out)
+    result = apply(call, signal, dim, destination, *options, torch.float64)
     if not _arrays.is_shareable(out):
         np.copyto(out, result.numpy())
     return out

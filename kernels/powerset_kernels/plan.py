@@ -100,11 +100,14 @@ def plan_steps(passes: Sequence[Pass], size: int, chunk: int, scale: float) -> l
 
 
 def _spread(scale: float, passes: Sequence[Pass]) -> list[float]:
-    """Shares of a small scale that keep values in range between passes.
+    """Shares of a scale that keep values in range between passes.
 
-    All but the last are powers of two, so that sharing adds no rounding error.
+    All but the first are powers of two, so the rounding is the same however the passes are cut.
     """
-    exponent = min(math.frexp(scale)[1], 0)
+    fraction, exponent = math.frexp(scale)
+    if abs(fraction) == 0.5:
+        fraction, exponent = 2 * fraction, exponent - 1
     n = sum(pass_.bits for pass_ in passes)
-    shares = [exponent * pass_.bits // n for pass_ in passes[:-1]]
-    return [*(math.ldexp(1, share) for share in shares), math.ldexp(scale, -sum(shares))]
+    shares = [min(exponent, 0) * pass_.bits // n for pass_ in passes[:-1]]
+    first, *later = *shares, exponent - sum(shares)
+    return [math.ldexp(fraction, first), *(math.ldexp(1, share) for share in later)]

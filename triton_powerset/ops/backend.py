@@ -12,6 +12,7 @@ from typing import Literal
 from torch import Tensor
 
 _forced: ContextVar[str | None] = ContextVar("backend", default=None)
+forced_backend = _forced.get
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def use_backend(name: Literal["cpu", "triton"]) -> Iterator[None]:
 
 
 def kernels_for(tensor: Tensor) -> ModuleType:
-    return _load(_forced.get(), "cpu" if tensor.is_cpu else tensor.device.type)
+    return _load(forced_backend(), "cpu" if tensor.is_cpu else tensor.device.type)
 
 
 @functools.cache

@@ -4,12 +4,15 @@
 breaks `fullgraph=True`. So each op has an autograd kernel of its own, as built-in ops do.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad, profiler
 from torch.autograd.function import _SingleLevelFunction
@@ -22,6 +25,23 @@ Axes = Sequence[Any]  # the vmapped axis of each argument, or None
 _LIBRARY = torch.library.Library("triton_powerset", "DEF")
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._is_torch_function_mode_enabled
+# Tells autograd about a kernel's write to some tensors, so that it refuses stale saved ones.
+mark_changed = torch._C._increment_version
+# All dispatch keys but those of ordinary dense tensors.
+_USUAL = (
+    "CPU",
+    "CUDA",
+    "AutogradCPU",
+    "AutogradCUDA",
+    "AutocastCPU",
+    "AutocastCUDA",
+    "ADInplaceOrView",
+)
+_UNUSUAL_KEYS = ~functools.reduce(
+    operator.or_,
+    (torch.DispatchKeySet(getattr(torch.DispatchKey, key)).raw_repr() for key in _USUAL),
+)
 
 
 class Primitive:
@@ -60,7 +80,12 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
 
     op = primitive.op = define(primitive.schema, run, primitive.allocate, vmap)
     _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
-    return op
+    run_directly = torch._disable_dynamo(run)
+
+    def call(*arguments: Any) -> Tensor:
+        return run_directly(*arguments) if are_plain(*arguments) else op(*arguments)
+
+    return call
 
 
 def define(
@@ -95,27 +120,39 @@ def is_differentiated(tensor: Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def is_plain(tensor: Any) -> bool:
-    """Whether nothing watches a call on `tensor`, so that it may skip the dispatcher."""
-    return (
-        not torch.compiler.is_dynamo_compiling()
-        and type(tensor) is Tensor
-        and not (
-            tensor.requires_grad
-            or tensor.is_meta
-            or forward_ad._current_level >= 0
-            or _transforms_active()
-            or _dispatch_modes()
-            or profiler._is_profiler_enabled
-            or torch._C._is_torch_function_mode_enabled()
-            or torch._C._is_tracing()
-        )
+def are_plain(*arguments: Any) -> bool:
+    """Whether a call may skip the dispatcher, which takes longer than a small kernel."""
+    if torch.compiler.is_dynamo_compiling() or _is_watched():
+        return False
+    if _transforms_active() or torch._C._is_tracing():
+        return False
+    for value in arguments:
+        if isinstance(value, Tensor) and (
+            type(value) not in (Tensor, torch.nn.Parameter)
+            or (value.requires_grad and torch.is_grad_enabled())
+            or torch._C._dispatch_keys(value).raw_repr() & _UNUSUAL_KEYS
+        ):
+            return False
+    return True
+
+
+def alike(plain: Tensor) -> Callable[[Tensor], bool]:
+    """A quick test for plain tensors with this one's type, dtype, device, shape and strides.
+
+    Dynamo's guard compares the dispatch keys too, which show `torch.func` and tracing.
+    """
+    layout = {"dynamic_dims_sizes": [[*plain.shape]], "dynamic_dims_strides": [[*plain.stride()]]}
+    check = TensorGuards(plain, **layout).check
+    return lambda tensor: not _is_watched() and check(tensor)
+
+
+def _is_watched() -> bool:
+    return bool(
+        forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
+        or _dispatch_modes()
+        or _function_modes()
     )
-
-
-def mark_changed(tensor: Tensor) -> None:
-    """Tells autograd about a kernel's write, so that it refuses stale saved tensors."""
-    torch._C._increment_version((tensor,))
 
 
 def _tensors(values: Sequence[Any]) -> list[Tensor]:

@@ -25,6 +25,10 @@ def check_destination(x: Tensor, out: Tensor) -> None:
         )
     if x is not out and not is_same_view(x, out) and _overlap(x, out):
         raise ValueError("out partly overlaps x. It must be x itself or share no memory with it")
+    check_writable(out)
+
+
+def check_writable(out: Tensor) -> None:
     if _is_foreign(out) and _is_read_only(out.data_ptr()):
         raise ValueError("out is read-only memory. Open its file for writing, or pass a copy")
 

@@ -19,18 +19,13 @@ def transform(
     x: Tensor, factor: Factor, dim: int, elements: int | None, scale: float, dtype: torch.dtype
 ) -> Tensor:
     """`scale` times the transform along `dim ≥ 0`, on the `elements` of a bit mask or on all."""
-    if not binding.is_plain(x) or not x.numel():
-        return _transform(x, *factor, dim, elements, scale, dtype)
-    kernels = kernels_for(x)
-    out = kernels.prepare_output(Transform.allocate(x, dtype))
-    run_transform(kernels, x, out, factor, dim, elements, scale)
-    return out
+    return _transform(x, *factor, dim, elements, scale, dtype)
 
 
 def transform_into(
     x: Tensor, out: Tensor, factor: Factor | Tensor, dim: int, elements: int | None, scale: float
 ) -> None:
-    if binding.is_plain(out) and (x is out or binding.is_plain(x)):
+    if binding.are_plain(x, out, factor):
         return _write(x, out, factor, dim, elements, scale)
     # A compiler takes an op's arguments to be distinct, so None stands for "in place".
     table, rows = (factor, ((), ())) if isinstance(factor, Tensor) else (None, factor)
@@ -85,7 +80,7 @@ def _write(
     check_destination(x, out)
     if isinstance(factor, Tensor):
         factor = kernel_table(factor).clone()  # it may be a part of `out`
-    binding.mark_changed(out)
+    binding.mark_changed((out,))
     source = out if x is out or is_same_view(x, out) else x
     run_transform(kernels, source, out, factor, dim, elements, scale)
 

@@ -13,9 +13,10 @@ from powerset_kernels.cpu.pooling import (
     pair_pool,
     pair_unpool,
 )
-from powerset_kernels.cpu.transforms import transform
+from powerset_kernels.cpu.transforms import bind_transform, transform
 
 __all__ = [
+    "bind_transform",
     "conv",
     "conv_weight_gradient",
     "max_pool",

@@ -15,11 +15,12 @@ from powerset_kernels.cpu import target
 from powerset_kernels.factors import Shift, compute_dtype
 from powerset_kernels.plan import TileLimits, ceil_log2, plan_passes, split_evenly
 
-# The input and output tiles together stay in the level-2 cache.
-TILE_BYTES = 256 << 10
-_RUN_BYTES = 128
+# Of the input and output tiles together, which stay in the level-2 cache.
+TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=18, run=8)
 # Vectors of positions in a register block of the convolution.
 BLOCK_VECTORS = 4
+# Larger groups would save products, but their responses outgrow the cache.
+_GROUP_BITS = 4
 
 
 class Group(NamedTuple):
@@ -73,26 +74,29 @@ class ConvPlan(NamedTuple):
     """The passes, and how much each tap adds to the response of each lane and each frequency."""
 
     passes: list[ConvPass]
-    lane_taps: np.ndarray
-    frequency_taps: np.ndarray
-
-
-def tile_bits(positions: int, channels: int, dtype: torch.dtype) -> int:
-    fitting = (TILE_BYTES // (channels * compute_dtype(dtype).itemsize)).bit_length() - 1
-    smallest = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype)) + 2
-    return max(min(fitting, ceil_log2(positions)), smallest)
+    lane_taps: torch.Tensor  # (lanes, taps)
+    frequency_taps: torch.Tensor  # (frequencies, taps)
 
 
 @functools.cache
 def plan_conv(
-    n: int, size_bits: int, group_bits: int, shift: Shift, dtype: torch.dtype
+    n: int, position_bits: int, channels: int, shift: Shift, dtype: torch.dtype
 ) -> ConvPlan:
-    """A plan with tiles of `2^size_bits` positions and groups of at most `group_bits` elements."""
+    """A plan for up to `2^position_bits` positions, with `channels` inputs and outputs in all."""
+    largest, preferred, _ = TILE_BYTE_LIMITS.in_values(channels * compute_dtype(dtype).itemsize)
+    smallest = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype)) + 2
+    sizes = (max(min(bits, position_bits), smallest) for bits in range(preferred, largest + 1))
+    plans = (_plan_for_tiles(n, size_bits, shift, dtype) for size_bits in sizes)
+    # A pass costs about as much as a group.
+    return min(plans, key=lambda plan: sum(1 + len(tile.groups) for tile, *_ in plan.passes))
+
+
+def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
     lanes = target.lane_count(dtype)
     lane_bits = ceil_log2(lanes)
     lane_elements = min(n, lane_bits)
-    group_bits = min(group_bits, size_bits - ceil_log2(BLOCK_VECTORS * lanes))
-    run_bits = min(ceil_log2(_RUN_BYTES // compute_dtype(dtype).itemsize), size_bits - 2)
+    group_bits = min(_GROUP_BITS, size_bits - ceil_log2(BLOCK_VECTORS * lanes))
+    run_bits = min(TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize).run, size_bits - 2)
 
     passes: list[ConvPass] = []
     taps = np.empty((0, n + 1))
@@ -111,7 +115,8 @@ def plan_conv(
         else:  # the rows are whole signals, or there is only one
             tile = ConvTile(dtype, size_bits - bits, bits, lane_elements, tuple(groups))
         passes.append(ConvPass(tile, low_bit or bits, first_frequency))
-    return ConvPlan(passes, _tap_responses(n, range(lane_elements), lanes, shift, identity=1), taps)
+    lane_taps = _tap_responses(n, range(lane_elements), lanes, shift, identity=1)
+    return ConvPlan(passes, torch.from_numpy(lane_taps), torch.from_numpy(taps))
 
 
 def _tap_responses(n: int, elements: range, count: int, shift: Shift, identity: int) -> np.ndarray:

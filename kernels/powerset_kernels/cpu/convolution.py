@@ -3,18 +3,16 @@
 import functools
 
 import torch
+from torch.nn.functional import linear
 
 from powerset_kernels.cpu import conv_forward, conv_gradient, target
-from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv, tile_bits
+from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv
 from powerset_kernels.factors import Shift, compute_dtype
 from powerset_kernels.plan import ceil_div, ceil_log2
 
-# Larger groups save products, but leave the weight gradient fewer positions for each of its sums.
-_GROUP_BITS = 4
-_GRADIENT_GROUP_BITS = 3
 # The weight gradient is split by shape alone, so the number of threads does not change its bits.
 _MOST_PARTS = 64
-_TILES_PER_PART = 16
+_PART_BITS = 14
 
 
 def conv(
@@ -28,11 +26,11 @@ def conv(
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
     out_channels, in_channels, taps = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
-    plan = _plan(x, out_channels, _GROUP_BITS, shift)
+    plan = _plan(x, out_channels, shift)
     # In float64, which no setting for the precision of matrix products can lower.
-    entries = weight.reshape(-1, taps).double()
-    lane_response = (entries @ torch.from_numpy(plan.lane_taps).T).to(wide)
-    response = (torch.from_numpy(plan.frequency_taps) @ entries.T).to(wide)
+    entries = weight.double(memory_format=torch.contiguous_format).reshape(-1, taps)
+    lane_response = linear(entries, plan.lane_taps).to(wide)
+    response = linear(plan.frequency_taps, entries).to(wide)
     bias = response.new_zeros(out_channels) if bias is None else bias.to(wide).contiguous()
 
     for pass_ in plan.passes:
@@ -48,7 +46,7 @@ def conv(
             conv_forward.scratch_values(tile, in_channels, out_channels) * wide.itemsize,
             x.data_ptr(),
             lane_response.data_ptr(),
-            response[pass_.first_frequency :].data_ptr(),
+            response.data_ptr() + pass_.first_frequency * len(entries) * wide.itemsize,
             bias.data_ptr(),
             out.data_ptr(),
             in_channels,
@@ -65,10 +63,10 @@ def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) 
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = _plan(x, out_channels, _GRADIENT_GROUP_BITS, shift)
+    plan = _plan(x, out_channels, shift)
     lanes, frequencies = len(plan.lane_taps), len(plan.frequency_taps)
     tiles = ceil_div(positions, plan.passes[0].tile.size)
-    parts = min(_MOST_PARTS, max(tiles // _TILES_PER_PART, min(tiles, 4)))
+    parts = min(_MOST_PARTS, tiles, 1 << max(ceil_log2(positions) - _PART_BITS, 2))
     sums = x.new_zeros(parts, lanes + frequencies, padded[0] * padded[1], dtype=torch.float64)
 
     for tile, stride_bits, first_frequency in plan.passes:
@@ -81,7 +79,7 @@ def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) 
             gradient.data_ptr(),
             x.data_ptr(),
             sums.data_ptr(),
-            sums[0, lanes + first_frequency :].data_ptr(),
+            sums.data_ptr() + (lanes + first_frequency) * sums.stride(1) * sums.itemsize,
             sums.stride(0),
             in_channels,
             out_channels,
@@ -91,16 +89,16 @@ def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) 
             ceil_div(positions, tile.size),
             parts,
         )
-    by_lane, by_frequency = sums.sum(0).split([lanes, frequencies])
-    entries = by_lane.view(-1, lanes) @ torch.from_numpy(plan.lane_taps)
-    entries += by_frequency.T @ torch.from_numpy(plan.frequency_taps)
+    total = sums.sum(0) if parts > 1 else sums[0]
+    entries = total[:lanes].view(-1, lanes).mm(plan.lane_taps)
+    entries.addmm_(total[lanes:].T, plan.frequency_taps)
     return entries.view(*padded, -1)[:out_channels, :in_channels]
 
 
-def _plan(x: torch.Tensor, out_channels: int, group_bits: int, shift: Shift) -> ConvPlan:
+def _plan(x: torch.Tensor, out_channels: int, shift: Shift) -> ConvPlan:
     batch, in_channels, length = x.shape
-    size_bits = tile_bits(batch * length, in_channels + out_channels, x.dtype)
-    return plan_conv(ceil_log2(length), size_bits, group_bits, shift, x.dtype)
+    sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
+    return plan_conv(*sizes, shift, x.dtype)
 
 
 def _operations(in_channels: int, out_channels: int) -> int:

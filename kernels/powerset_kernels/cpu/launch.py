@@ -24,6 +24,7 @@ _PAGE_BYTES = 4096
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _parallel_for.argtypes = [*[ctypes.c_int64] * 3, _Entry, ctypes.c_char_p]
+_ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
 _thread = threading.local()
 
 
@@ -53,6 +54,8 @@ class Kernel:
 
         self.compiled = compile_entry(body.__name__, repr(constants), emit)
         self._entry = _Entry(self.compiled.address)
+        # Converting arguments by their declared types takes longer than the call.
+        self._untyped_entry = ctypes.CFUNCTYPE(None)(self.compiled.address)
         self._pack = struct.Struct(layout).pack
 
     def run(self, tasks: int, operations: int, scratch_bytes: int, *arguments: float) -> None:
@@ -66,9 +69,19 @@ class Kernel:
             scratch = _scratch(threads * scratch_bytes)
         packed = self._pack(tasks, threads, scratch, scratch_bytes, *arguments)
         if threads == 1:
-            self._entry(0, 1, packed)
+            self._untyped_entry(_ZERO, _ONE, packed)
         elif _parallel_for(0, threads, 1, self._entry, packed):
             raise RuntimeError("torch's thread pool failed to run a CPU kernel")
+
+    def bind(
+        self, tasks: int, operations: int, scratch_bytes: int, *arguments: float
+    ) -> Callable[[int, int], None]:
+        """`run` as a function of two more arguments, with the least delay for small work."""
+        if scratch_bytes or operations >= 2 * _OPERATIONS_PER_THREAD:
+            return functools.partial(self.run, tasks, operations, scratch_bytes, *arguments)
+        entry, pack = self._untyped_entry, struct.Struct("qq").pack
+        fixed = self._pack(tasks, 1, 0, 0, *arguments, 0, 0)[:-16]
+        return lambda first, second: entry(_ZERO, _ONE, fixed + pack(first, second))
 
 
 def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:

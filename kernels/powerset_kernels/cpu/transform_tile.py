@@ -78,13 +78,13 @@ def _padded(index: Index) -> Any:
 @kernel
 def transform_pass(
     share: Share,
-    source: Int,
-    destination: Int,
     size: Int,
     stride: Int,
     elements: Int,
     factors: Int,
     scale: Vector,
+    source: Int,
+    destination: Int,
     *,
     tile: Tile,
     factor: Factor | str,

@@ -1,6 +1,7 @@
 """Kronecker transforms on the CPU."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 
@@ -9,8 +10,9 @@ from powerset_kernels.cpu.transform_tile import Tile, transform_pass
 from powerset_kernels.factors import Factor, compute_dtype
 from powerset_kernels.plan import Step, TileLimits, plan_passes, plan_steps
 
-# In bytes: a tile fits any level-2 cache, and a thread's chunk its share of the level-3 cache.
-TILE_BYTE_LIMITS = TileLimits(largest=18, preferred=17, run=10)
+# In bytes: a tile fits the level-2 cache, and a thread's chunk its share of the level-3 cache.
+TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=19, run=12)
+SMALL_TILE_BYTE_LIMITS = TileLimits(largest=18, preferred=17, run=10)
 CHUNK_BYTES_PER_THREAD = 4 << 20
 
 
@@ -30,27 +32,45 @@ def transform(
     """
     kind: Factor | str
     if isinstance(factor, tuple):
-        kind, table, factor_bytes = factor, 0, 0
+        kind, table = factor, 0
     else:
-        kind = "complex" if factor.is_complex() else "real"
-        table, factor_bytes = factor.data_ptr(), 4 * factor.itemsize
-    source, destination, itemsize = x.data_ptr(), out.data_ptr(), x.itemsize
-    for variant, tiles, scratch_bytes, (pass_, start, size, share) in _launches(
-        x.numel(), n, inner, x.dtype, kind, elements is not None, scale, torch.get_num_threads()
+        kind, table = "complex" if factor.is_complex() else "real", factor.data_ptr()
+    run = bind_transform(x.numel(), n, inner, x.dtype, kind, scale, elements, table)
+    run(x.data_ptr(), out.data_ptr())
+
+
+def bind_transform(
+    size: int,
+    n: int,
+    inner: int,
+    dtype: torch.dtype,
+    factor: Factor | str,
+    scale: float,
+    elements: int | None = None,
+    table: int = 0,
+) -> Callable[[int, int], None]:
+    """`transform` as a function of the addresses of `x` and `out`."""
+    factor_bytes = compute_dtype(dtype).itemsize * (8 if factor == "complex" else 4)
+    threads, launches = torch.get_num_threads(), []
+    for variant, tiles, scratch_bytes, (pass_, start, values, share) in _launches(
+        size, n, inner, dtype, factor, elements is not None, scale, threads
     ):
         low_bit, bits, stride, _ = pass_
-        variant.run(
-            tiles,
-            size * (bits or 1),
-            scratch_bytes,
-            (destination if low_bit else source) + start * itemsize,
-            destination + start * itemsize,
-            size,
+        arguments = (
+            values,
             stride,
             (elements or 0) >> low_bit,
             table + low_bit * factor_bytes,
             share,
         )
+        launch = variant.bind(tiles, values * (bits or 1), scratch_bytes, *arguments)
+        launches.append((launch, low_bit > 0, start * dtype.itemsize))
+
+    def run(source: int, destination: int) -> None:
+        for launch, is_later, offset in launches:
+            launch((destination if is_later else source) + offset, destination + offset)
+
+    return run if len(launches) > 1 else launches[0][0]
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,7 +84,11 @@ def _launches(
     scale: float,
     threads: int,
 ) -> list[tuple[Kernel, int, int, Step]]:
-    passes = plan_passes(n, inner, TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize))
+    wide = compute_dtype(dtype)
+    # Every thread needs tiles. Half types are rounded between passes, so their plan is fixed.
+    is_large = wide == dtype and size * dtype.itemsize >= 2 * threads << TILE_BYTE_LIMITS.largest
+    limits = TILE_BYTE_LIMITS if is_large else SMALL_TILE_BYTE_LIMITS
+    passes = plan_passes(n, inner, limits.in_values(wide.itemsize))
     launches = []
     for step in plan_steps(passes, size, threads * CHUNK_BYTES_PER_THREAD // dtype.itemsize, scale):
         tile = Tile.of(step.pass_, dtype)
