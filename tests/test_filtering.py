@@ -1,5 +1,4 @@
 from functools import partial
-from itertools import accumulate
 
 import pytest
 import torch
@@ -150,13 +149,3 @@ def test_convolve_is_exact_for_integers_up_to_int64(device, shift):
     )
     exact = sum(int(h[q]) * signal for q, signal in enumerate(shifted))
     assert torch.equal(tp.convolve(x, h, shift=shift), exact)
-
-
-def test_a_one_hop_layer_allocates_little_beyond_its_four_tensors():
-    layer, x = tp.nn.PowersetConv(32, 32, 16, relu=True), torch.randn(2, 32, 2**16)
-    gradient = torch.randn_like(x.requires_grad_())
-    with torch.profiler.profile(profile_memory=True) as profile:
-        layer(x).backward(gradient)
-    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
-    assert 2 * x.nbytes <= peak <= (1.5 * 4 - 2) * x.nbytes

@@ -142,7 +142,7 @@ def alike(plain: Tensor) -> Callable[[Tensor], bool]:
     Dynamo's guard compares the dispatch keys too, which show `torch.func` and tracing.
     """
     layout = {"dynamic_dims_sizes": [[*plain.shape]], "dynamic_dims_strides": [[*plain.stride()]]}
-    check = TensorGuards(plain, **layout).check
+    check = TensorGuards(plain, **layout).check  # type: ignore[call-arg, arg-type]
     return lambda tensor: not _is_watched() and check(tensor)
 
 

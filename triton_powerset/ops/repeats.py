@@ -1,6 +1,6 @@
 """Small CPU transforms that have been checked once and come again.
 
-Their kernels take far less than a microsecond, so checking and planning would be nearly all the time.
+Their kernels can take less than a microsecond, so checks and plans would be nearly all the time.
 """
 
 import math

@@ -1,0 +1,30 @@
+import math
+import random
+
+import pytest
+
+from powerset_kernels.plan import TileLimits, plan_passes, plan_steps
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_every_value_gets_every_element_once_and_in_order(seed):
+    generator = random.Random(seed)
+    n, inner, batch = (generator.randint(*bounds) for bounds in [(0, 11), (1, 9), (1, 3)])
+    scale = generator.choice([1, -1, 0, 0.3, 2**-9, 1000.0])
+    limits = TileLimits(largest=6, preferred=generator.randint(4, 6), run=generator.randint(1, 3))
+    size = batch * inner << n
+    done, scales = [0] * size, [1.0] * size
+    for pass_, start, length, share in plan_steps(plan_passes(n, inner, limits), size, 64, scale):
+        assert pass_.bits + pass_.column_bits <= limits.largest
+        assert start % pass_.span == length % pass_.span == 0
+        for index in range(start, start + length):
+            assert done[index] == pass_.low_bit
+            done[index] += pass_.bits
+            scales[index] *= share
+    assert set(done) == {n}
+    assert set(scales) == {scale}
+
+
+def test_only_the_first_share_of_a_scale_rounds():
+    steps = plan_steps(plan_passes(12, 1, TileLimits(6, 6, 3)), 2**12, 2**12, 0.001)
+    assert [math.frexp(step.scale)[0] for step in steps[1:]] == [0.5, 0.5]
