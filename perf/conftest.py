@@ -1,4 +1,5 @@
 import statistics
+import time
 from collections import defaultdict
 
 import pytest
@@ -9,6 +10,8 @@ from triton_powerset._options import default_device
 from triton_powerset.profiling import timing
 
 _GPU_ROUNDS = 20
+_CHECKED_VALUES = 1 << 22
+_WARM_UP_SECONDS = 0.5
 # (family, group) -> contender -> median seconds
 _medians = defaultdict(dict)
 
@@ -39,12 +42,16 @@ def race(benchmark):
         if reason := case.obstacle(plain="plain" in name):
             pytest.skip(reason)
         if name == "ours":
-            benchmark.extra_info["error"] = case.checked_error()
+            case.sample(_CHECKED_VALUES).checked_error()
         call = CONTENDERS[name](case)
         benchmark.group = f"{family}, n={case.n:02}, batch={case.batch}"
         benchmark.name = name
-        for _ in range(2):  # compiles, tunes and warms up
-            call()
+        call()  # compiles and tunes
+        # Fresh pages are slow at first, above all in a virtual machine.
+        deadline = time.perf_counter() + _WARM_UP_SECONDS
+        for _ in range(10):
+            if time.perf_counter() < deadline:
+                call()
         if case.device.type == "cpu":
             benchmark(call)
         else:

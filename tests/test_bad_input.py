@@ -69,6 +69,19 @@ TYPE_ERRORS = {
     "out has dtype torch.bool, but the result needs torch.int64": lambda: tp.zeta(
         X.bool(), out=X.bool()
     ),
+    "out has dtype torch.float32, but the result needs torch.int64": lambda: tp.mobius(
+        X.long(), out=X
+    ),
+    "out has dtype torch.float16, but the": lambda: tp.hadamard(X.long(), 0.5, out=X.half()),
+    "elements is tensor(False), but must be an": lambda: tp.apply_shift(
+        X, torch.tensor([False, True])
+    ),
+    "factors is a list that holds a Tensor": lambda: tp.kron_transform(
+        X, [[1, 0], [X[0, 0, 0], 1]]
+    ),
+    "factors has dtype torch.float8_e5m2": lambda: tp.kron_transform(
+        X, torch.eye(2).to(torch.float8_e5m2)
+    ),
     "zeta: out is a Tensor, but must be an array": lambda: tp.zeta(np.ones(16), out=X[0, 0]),
     "conv: weight has dtype torch.float64, but x has": lambda: tp.conv(X, WEIGHT.double()),
     "conv: x has dtype torch.int64, but needs float16": lambda: tp.conv(X.long(), WEIGHT),

@@ -30,7 +30,7 @@ def failure(capsys):
 @pytest.mark.parametrize("shift", SHIFTS)
 def test_every_plain_form_computes_what_its_op_does(shift):
     for op in workloads():
-        case = Case(op, 8, CPU, torch.float64, channels=2, shift=shift, backward=True)
+        case = Case(op, 8, CPU, torch.float64, batch=2, channels=2, shift=shift, backward=True)
         assert case.checked_error() < 1e-14
 
 
@@ -56,7 +56,7 @@ def test_profile_as_a_module_prints_only_json():
 
 def test_profile_refuses_to_time_wrong_values(monkeypatch, failure):
     monkeypatch.setattr(tp, "zeta", tp.mobius)
-    assert "above the limit of 1e-06" in failure("profile", "--op", "zeta", "--n", "4")
+    assert "above the limit 1e-06" in failure("profile", "--op", "zeta", "--n", "4")
 
 
 def test_in_place_cases_overwrite_their_signal():

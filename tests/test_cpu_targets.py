@@ -27,9 +27,9 @@ def check_this_target():
     tp.zeta(torch.ones(2**12))
     registers = set(re.findall(r"addps\s.*%([xyz]mm)\d+\n", bodies[0]._library.get_asm_str()))
     for op, n in ("mobius", 19), ("conv", 8), ("diagonal_filter", 5), ("cardinality_pool", 7):
-        Case(op, n, cpu, channels=5, backward=True).checked_error()
+        Case(op, n, cpu, batch=3, channels=5, backward=True).checked_error()
     for op in "hadamard", "max_pool", "merge_pool":
-        Case(op, 5, cpu, torch.float16, backward=True).checked_error()
+        Case(op, 5, cpu, torch.float16, batch=3, backward=True).checked_error()
     x = torch.randn(8, 3, dtype=torch.complex128)
     assert_matches(
         CONVOLUTION_LIMITS, lambda x: tp.zeta(x, dim=0), lambda x: tp.reference.zeta(x.T).T, x

@@ -102,6 +102,18 @@ def test_vmap_over_each_argument(case):
         case.check(lambda f, axes=axes: vmap(grad(loss(f), case.every), axes), *inputs)
 
 
+def test_vmap_over_nothing(case):
+    assert vmap(case.fast)(*case.sample(0)).shape == (0, *case.naive(*case.inputs).shape)
+
+
+def test_elements_as_arguments_of_a_compiled_function():
+    compiled = torch.compile(tp.merge_pool, fullgraph=True, dynamic=True, backend="eager")
+    for elements in (3, 2), (0, 2):
+        assert torch.equal(
+            compiled(torch.arange(16.0), elements), tp.merge_pool(torch.arange(16.0), elements)
+        )
+
+
 def test_gradients_through_vmap(case):
     case.check(lambda f: grad(loss(vmap(f)), case.every), *case.sample(3))
     case.check(lambda f: vmap(hessian(loss(f))), *case.sample(2))

@@ -98,6 +98,22 @@ def test_out_is_refused_in_forward_mode_and_for_learned_factors():
         tp.kron_transform(x, torch.ones(2, 2, requires_grad=True), out=x)
 
 
+def test_vmap_does_not_hide_an_unsafe_out():
+    in_place, x = torch.vmap(lambda x: tp.zeta(x, out=x)), torch.ones(2, 4)
+    for call in (
+        lambda: in_place(x.clone().requires_grad_() * 1),
+        lambda: torch.func.grad(lambda x: in_place(x * 1).sum())(x),
+        lambda: torch.func.jvp(lambda x: in_place(x * 1), (x,), (x,)),
+    ):
+        with pytest.raises(ValueError, match="needs gradients"):
+            call()
+    with pytest.raises(ValueError, match="may share memory"):
+        in_place(x[0].expand(3, 4))
+    with pytest.raises(ValueError, match="out must be vmapped over"):
+        torch.vmap(lambda row: tp.zeta(row, out=torch.empty(4)))(x)
+    assert x.eq(1).all()
+
+
 def test_a_parameter_can_be_changed_without_gradients():
     weight = torch.nn.Parameter(torch.ones(4))
     with torch.no_grad():
@@ -178,6 +194,11 @@ def test_arrays_in_place(form):
     expected = tp.zeta(x)
     assert tp.zeta(x, out=x) is x
     assert np.array_equal(x, expected)
+
+
+@pytest.mark.parametrize("x", [np.ones((1, 4))[::-1], np.ones((1, 4), np.ulonglong)])
+def test_unusual_arrays(x):
+    assert tp.zeta(x).tolist() == [[1, 2, 2, 4]]
 
 
 def test_arrays_are_not_copied():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 def is_shareable(array: np.ndarray) -> bool:
     size = array.itemsize
-    strides = array.flags.c_contiguous or all(s >= 0 and s % size == 0 for s in array.strides)
+    strides = all(stride >= 0 and stride % size == 0 for stride in array.strides)
     return strides and array.dtype.isnative and array.flags.aligned
 
 
@@ -28,4 +28,5 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
         # `from_numpy` warns about read-only arrays, so it gets an alias that does not say so.
         interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    return torch.from_numpy(array)
+    # NumPy has two names for uint64, and torch knows one.
+    return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)

@@ -11,8 +11,8 @@ from torch import Tensor
 MOST_ELEMENTS = 62  # a length is a signed 64-bit integer
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INEXACT = {*FLOATS, torch.complex64, torch.complex128}
-_INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
-NUMERIC = {*INEXACT, *_INTEGERS, torch.bool}
+INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_NUMERIC = {*INEXACT, *INTEGERS, torch.bool}
 
 
 def tensor(call: str, name: str, value: Any) -> None:
@@ -25,7 +25,7 @@ def tensor(call: str, name: str, value: Any) -> None:
 
 def numeric(call: str, name: str, value: Any) -> None:
     tensor(call, name, value)
-    if value.dtype not in NUMERIC:
+    if value.dtype not in _NUMERIC:
         raise TypeError(
             f"{call}: {name} has dtype {value.dtype}, but needs bool, an integer dtype, "
             "float16, bfloat16, float32, float64, complex64 or complex128"
@@ -57,7 +57,8 @@ def shape(call: str, name: str, value: Tensor, needed: tuple[int, ...], meaning:
 
 def integer(call: str, name: str, value: Any, least: int | None = None) -> int:
     if type(value) is not int:
-        if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+        is_other_tensor = isinstance(value, Tensor) and (value.dtype not in INTEGERS or value.ndim)
+        if isinstance(value, bool) or is_other_tensor or not hasattr(type(value), "__index__"):
             raise TypeError(f"{call}: {name} is {value!r}, but must be an integer")
         value = operator.index(value)
     if least is not None and value < least:
@@ -69,6 +70,17 @@ def real(call: str, name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{call}: {name} is a {type(value).__name__}, but must be a real number")
     return float(value)
+
+
+def nested_numbers(call: str, name: str, value: Any) -> None:
+    if isinstance(value, list | tuple):
+        for part in value:
+            nested_numbers(call, name, part)
+    elif not isinstance(value, numbers.Number):
+        raise TypeError(
+            f"{call}: {name} is a list that holds a {type(value).__name__}, but a list must hold "
+            "numbers. Join tensors with torch.stack, which keeps their gradients"
+        )
 
 
 def choice(call: str, name: str, value: Any, options: Collection[str]) -> None:
@@ -98,7 +110,7 @@ def ground_set(call: str, x: Tensor, dim: int = -1, name: str = "x") -> int:
 
 def element(call: str, name: str, value: Any, n: int) -> int:
     """Negative elements count from the end."""
-    index = integer(call, name, value)
+    index = operator.index(integer(call, name, value))  # fixes a symbolic value
     if not -n <= index < n:
         allowed = f"it must be from {-n} to {n - 1}" if n else "there are no elements"
         raise ValueError(f"{call}: {name} is {index}, but n={n}, so {allowed}")

@@ -10,9 +10,8 @@ from torch.compiler import is_dynamo_compiling
 
 from powerset_kernels.factors import Factor, compute_dtype
 from triton_powerset import _arrays, _checks
-from triton_powerset._checks import INEXACT, NUMERIC
+from triton_powerset._checks import INEXACT, INTEGERS
 from triton_powerset.ops import repeats
-from triton_powerset.ops.binding import is_differentiated
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
 
@@ -73,7 +72,6 @@ def apply_table(
             return x.to(dtype) + table.sum().to(dtype)
         return kron(x.to(dtype), _for_signal(table, dtype), dim)
     _check_out(call, x, out, dtype)
-    _check_no_gradient(call, "factors", table)
     transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
     return out
 
@@ -97,6 +95,7 @@ def _table(
     if isinstance(factors, np.ndarray):
         factors = _arrays.as_tensor(call, "factors", factors).to(x.device)
     if isinstance(factors, list | tuple):
+        _checks.nested_numbers(call, "factors", factors)
         dtype = torch.tensor(factors).dtype
         table = torch.tensor(factors, dtype=_widest(dtype), device=x.device)
         # Like a Python number, a list sets the kind of the result and not its precision.
@@ -104,7 +103,7 @@ def _table(
         dtype = torch.promote_types(precision, torch.complex64) if dtype.is_complex else precision
         exact = x.dtype not in INEXACT and table.dtype not in INEXACT
         return table, torch.int64 if exact else dtype
-    _checks.tensor(call, "factors", factors)
+    _checks.numeric(call, "factors", factors)
     _checks.same_device(call, x, "factors", factors)
     inexact = [tensor.dtype for tensor in (x, factors) if tensor.dtype in INEXACT]
     return factors, torch.promote_types(inexact[0], inexact[-1]) if inexact else torch.int64
@@ -124,21 +123,13 @@ def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
         _checks.tensor(call, "out", out)
         _checks.same_device(call, x, "out", out)
         _checks.shape(call, "out", out, tuple(x.shape), "the shape of x")
-        _check_no_gradient(call, "out", out)
-    _check_no_gradient(call, "x", x)
     if out.dtype == dtype:
         return
-    # Integers fit any dtype that can hold the kind of their result.
-    if x.dtype in INEXACT or out.dtype not in NUMERIC or not torch.can_cast(dtype, out.dtype):
+    # Integers go into any integer dtype. With a scale, they need single precision or more.
+    is_integer = dtype in INTEGERS and out.dtype in INTEGERS
+    is_precise = dtype in INEXACT and out.dtype in (torch.float32, torch.float64, *_REAL)
+    if x.dtype in INEXACT or not (is_integer or (is_precise and torch.can_cast(dtype, out.dtype))):
         raise TypeError(f"{call}: out has dtype {out.dtype}, but the result needs {dtype}")
-
-
-def _check_no_gradient(call: str, name: str, tensor: Tensor) -> None:
-    if is_differentiated(tensor):
-        raise ValueError(
-            f"{call}: out= cannot be differentiated, but {name} needs gradients. "
-            "Leave out= away, or call under torch.no_grad()"
-        )
 
 
 def _on_arrays(

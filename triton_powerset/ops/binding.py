@@ -6,7 +6,7 @@ breaks `fullgraph=True`. So each op has an autograd kernel of its own, as built-
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -75,10 +75,11 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
     def vmap(info: Any, axes: Axes, *arguments: Any) -> tuple[Tensor, int]:
         result = primitive.vmap(axes, *arguments)
         if result is None:
-            result = torch.stack([op(*each) for each in unbatched(info, axes, arguments)])
+            calls = _unbatched(info.batch_size, axes, arguments)
+            result = torch.stack([op(*each) for each in calls])[: info.batch_size]
         return result, 0
 
-    op = primitive.op = define(primitive.schema, run, primitive.allocate, vmap)
+    op = primitive.op = _define(primitive.schema, run, primitive.allocate, vmap)
     _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
     run_directly = torch._disable_dynamo(run)
 
@@ -88,10 +89,32 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
     return call
 
 
-def define(
+def register_write(
+    schema: str, run: Callable[..., None], vmap: Callable[..., Any]
+) -> Callable[..., None]:
+    """An op that writes to an argument. It has no result, and refuses to be differentiated."""
+    op = _define(schema, run, lambda *arguments: None, vmap)
+    names = [argument.name for argument in op._schema.arguments]
+
+    def refuse_gradients(keyset: Any, *arguments: Any) -> None:
+        for name, value in zip(names, arguments, strict=True):
+            if isinstance(value, Tensor) and _is_differentiated(value):
+                raise ValueError(
+                    f"out= cannot be differentiated, but {name} needs gradients. "
+                    "Leave out= away, or call under torch.no_grad()"
+                )
+        _below_autograd(op, keyset, arguments)
+
+    _LIBRARY.impl(op, torch._disable_dynamo(refuse_gradients), "Autograd", with_keyset=True)
+    # Conjugated and negated views arrive as they are. Torch can resolve them only for a result.
+    for key in ("Conjugate", "Negative"):
+        _LIBRARY.impl(op, torch.library.fallthrough_kernel, key)
+    return op
+
+
+def _define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any]
 ) -> Any:
-    """An op without derivatives."""
     op = getattr(torch.ops.triton_powerset, _LIBRARY.define(schema)).default
     _LIBRARY.impl(op, torch._disable_dynamo(run), "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=_LIBRARY)
@@ -99,22 +122,18 @@ def define(
     return op
 
 
-def pass_lazy_signs(op: Any) -> None:
-    """Hands conjugated and negated views to `op` as they are. Torch's own way needs a result."""
-    for key in ("Conjugate", "Negative"):
-        _LIBRARY.impl(op, torch.library.fallthrough_kernel, key)
+def _unbatched(count: int, axes: Axes, arguments: Sequence[Any]) -> Iterator[list[Any]]:
+    """The arguments of each call that a vmapped call stands for. With no calls, one of zeros."""
+    for index in range(max(count, 1)):
+        yield [
+            (value.select(axis, index) if count else value.sum(axis))
+            if isinstance(axis, int)
+            else value
+            for value, axis in zip(arguments, axes, strict=True)
+        ]
 
 
-def unbatched(info: Any, axes: Axes, arguments: Sequence[Any]) -> list[list[Any]]:
-    """The arguments of each call that a vmapped call stands for."""
-    pairs = list(zip(arguments, axes, strict=True))
-    return [
-        [value.select(axis, index) if isinstance(axis, int) else value for value, axis in pairs]
-        for index in range(info.batch_size)
-    ]
-
-
-def is_differentiated(tensor: Tensor) -> bool:
+def _is_differentiated(tensor: Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
@@ -159,16 +178,17 @@ def _tensors(values: Sequence[Any]) -> list[Tensor]:
     return [value for value in values if isinstance(value, Tensor)]
 
 
-def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tensor]:
-    def below_autograd(keyset: Any, arguments: Sequence[Any]) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
-            return op.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
+def _below_autograd(op: Any, keyset: Any, arguments: Sequence[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
 
+
+def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tensor]:
     def forward(ctx: Any, state: tuple[Any, bool, bool], *arguments: Any) -> Tensor:
         keyset, grad_mode, forward_mode = state
         # Outer levels of `torch.func` record their own nodes below this one.
         with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
-            result = below_autograd(keyset, arguments)
+            result = _below_autograd(op, keyset, arguments)
         kept = primitive.keep(result, *arguments)
         tensors = [value if isinstance(value, Tensor) else None for value in kept]
         ctx.constants = [None if isinstance(value, Tensor) else value for value in kept]
@@ -204,7 +224,7 @@ def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tenso
             or _transforms_active()
             or _dispatch_modes()
         ):
-            return below_autograd(keyset, arguments)
+            return _below_autograd(op, keyset, arguments)
         with enable_single_level_autograd_function():
             return node.apply((keyset, grad_mode, torch._C._is_fwd_grad_enabled()), *arguments)
 

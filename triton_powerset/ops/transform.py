@@ -90,20 +90,23 @@ def _run_into(x: Tensor | None, out: Tensor, table: Tensor | None, *options: Any
     _write(out if x is None else x, out, factor, *options[2:])
 
 
-def _vmap_into(info: Any, axes: Axes, *arguments: Any) -> tuple[None, None]:
-    if axes[1] is None:
-        raise ValueError("out is not vmapped over, so it cannot hold a result for each input")
-    for each in binding.unbatched(info, axes, arguments):
-        _transform_into(*each)
+def _vmap_into(
+    info: Any, axes: Axes, x: Tensor | None, out: Tensor, factors: Tensor | None, *options: Any
+) -> tuple[None, None]:
+    if axes[1] is None or axes[2] is not None:
+        raise ValueError("under vmap, out must be vmapped over and factors must not be")
+    absent_row, present_row, dim, *rest = options
+    out = out.movedim(axes[1], 0)
+    if x is not None:
+        x = x.expand_as(out) if axes[0] is None else x.movedim(axes[0], 0)
+    _transform_into(x, out, factors, absent_row, present_row, dim + 1, *rest)
     return None, None
 
 
 _transform = binding.register(Transform)
-_transform_into = binding.define(
-    "transform_into(Tensor? x, Tensor(a!) out, Tensor? table, int[] absent_row, "
+_transform_into = binding.register_write(
+    "transform_into(Tensor? x, Tensor(a!) out, Tensor? factors, int[] absent_row, "
     "int[] present_row, int dim, int? elements, float scale) -> ()",
     _run_into,
-    lambda *arguments: None,
     _vmap_into,
 )
-binding.pass_lazy_signs(_transform_into)

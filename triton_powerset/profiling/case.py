@@ -112,24 +112,23 @@ class Case:
         gradient = self._gradient
         return lambda: torch.autograd.grad(function(*operands), operands, gradient)
 
-    def checked_error(self) -> float:
-        """The worst error of one sample's values and gradients, against float64 plain PyTorch.
+    def sample(self, most_values: float = math.inf) -> "Case":
+        """One signal of this case, with n lowered until its values can be checked."""
+        one = replace(self, batch=1)
+        is_large = one.values > most_values or replace(one, dtype=self._wide).obstacle(plain=True)
+        return replace(one, n=self.n - 1).sample(most_values) if is_large and self.n > 2 else one
 
-        Where that does not fit in memory, n is lowered until it does.
-        """
-        n, wide = self.n, self._wide
-        while replace(self, n=n, batch=1, dtype=wide).obstacle(plain=True) and n > 2:
-            n -= 1
-        sample = replace(self, n=n, batch=1)
-        operands = [
-            tensor.detach().to(wide).requires_grad_(self.backward) for tensor in sample.operands
-        ]
-        actual = sample._results(sample.workload.fast, sample.operands)
-        exact = sample._results(sample.workload.plain, operands)
+    def checked_error(self) -> float:
+        """The worst error of the values and gradients, against plain PyTorch in float64."""
+        wide = [t.detach().to(self._wide).requires_grad_(self.backward) for t in self.operands]
+        actual = self._results(self.workload.fast, self.operands)
+        exact = self._results(self.workload.plain, wide)
         errors = [relative_error(*pair) for pair in zip(actual, exact, strict=True)]
         limit = self.workload.limits[self.dtype.to_real()]
         if not all(error <= limit for error in errors):
-            raise ValueError(f"{self.op} at n={n} has errors {errors}, above the limit of {limit}")
+            raise ValueError(
+                f"{self.op} at n={self.n} has errors {errors}, above the limit {limit}"
+            )
         return max(errors)
 
     def _results(self, function: Callable[..., Tensor], operands: list[Tensor]) -> list[Tensor]:

@@ -68,7 +68,8 @@ def measure(case: Case) -> Measurement:
     if reason := case.obstacle():
         return size._replace(skipped=reason)
     try:
-        error, plain_fits = case.checked_error(), not case.obstacle(plain=True)
+        error = case.sample().checked_error()
+        is_checked, plain_fits = case.sample().n == case.n, not case.obstacle(plain=True)
         calls = {"copy": case.copy(), "ours": case.ours()}
         if plain_fits:
             calls["plain"] = case.timed(case.workload.plain)
@@ -82,7 +83,7 @@ def measure(case: Case) -> Measurement:
         gigabytes_per_second=case.bytes_moved / seconds / 1e9,
         ratio_to_copy=seconds / times["copy"],
         speedup_over_plain=times["plain"] / seconds if plain_fits else None,
-        error=error,
+        error=error if is_checked else None,
     )
 
 

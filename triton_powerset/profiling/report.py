@@ -17,7 +17,7 @@ class Measurement(NamedTuple):
     gigabytes_per_second: float | None = None
     ratio_to_copy: float | None = None
     speedup_over_plain: float | None = None  # also None if the plain form does not fit in memory
-    error: float | None = None
+    error: float | None = None  # also None if only a smaller n could be checked
 
 
 _COLUMNS = "n", "batch", "channels", "time", "elements/s", "GB/s", "x copy", "speed-up", "error"
@@ -42,7 +42,7 @@ def tables(measurements: Sequence[Measurement]) -> Iterator[str]:
                     f"{row.gigabytes_per_second:.1f}",
                     f"{row.ratio_to_copy:.2f}",
                     "no room" if speedup is None else f"{speedup:.1f}x",
-                    f"{row.error:.0e}",
+                    "no room" if row.error is None else f"{row.error:.0e}",
                 ]
             )
 

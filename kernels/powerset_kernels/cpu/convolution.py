@@ -28,7 +28,7 @@ def conv(
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
     plan = _plan(x, out_channels, shift)
     # In float64, which no setting for the precision of matrix products can lower.
-    entries = weight.double(memory_format=torch.contiguous_format).reshape(-1, taps)
+    entries = weight.to(torch.float64, memory_format=torch.contiguous_format).reshape(-1, taps)
     lane_response = linear(entries, plan.lane_taps).to(wide)
     response = linear(plan.frequency_taps, entries).to(wide)
     bias = response.new_zeros(out_channels) if bias is None else bias.to(wide).contiguous()
