@@ -120,10 +120,14 @@ def in_extended_precision(gradient, x, operand, shift, taps):
     """`operand` holds taps or a response. It needs a long double wider than float64."""
 
     def transform(values, factor):
-        values = np.array(values, np.longdouble)
-        for element in range(values.size.bit_length() - 1):
-            pairs = values.reshape(-1, 2, 1 << element).swapaxes(0, 1)
-            pairs[0], pairs[1] = [a * pairs[0] + b * pairs[1] for a, b in factor]
+        """Each sweep transforms the lowest element, and makes it the highest."""
+        values, result = np.array(values, np.longdouble), np.empty(values.shape, np.longdouble)
+        for _ in range(values.size.bit_length() - 1):
+            absent, present = values.reshape(-1, 2).T
+            for (a, b), half in zip(factor, result.reshape(2, -1), strict=True):
+                combine = np.add if b > 0 else np.subtract  # `a` is never negative
+                combine(absent if a else 0, present if b else 0, out=half)
+            values, result = result, values
         return values
 
     _, fourier, inverse, to_response, scale = SHIFTS[shift]

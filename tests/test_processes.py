@@ -35,6 +35,15 @@ def test_importing_loads_no_compiler_and_does_not_start_cuda():
     assert run_python("-c", code) == "set() False\n"
 
 
+def test_eager_training_does_not_import_dynamo():
+    code = (
+        "import sys, torch, triton_powerset as tp;"
+        "tp.zeta(torch.ones(4, requires_grad=True)).sum().backward();"
+        "print('torch._dynamo' in sys.modules)"
+    )
+    assert run_python("-c", code) == "False\n"
+
+
 def test_the_cpu_needs_no_triton_no_compiler_and_no_cache_folder():
     code = (
         "import sys; sys.modules['triton'] = None; import torch, triton_powerset as tp;"

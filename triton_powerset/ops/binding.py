@@ -6,6 +6,7 @@ breaks `fullgraph=True`. So each op has an autograd kernel of its own, as built-
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
@@ -29,18 +30,13 @@ _function_modes = torch._C._is_torch_function_mode_enabled
 # Tells autograd about a kernel's write to some tensors, so that it refuses stale saved ones.
 mark_changed = torch._C._increment_version
 # All dispatch keys but those of ordinary dense tensors.
-_USUAL = (
-    "CPU",
-    "CUDA",
-    "AutogradCPU",
-    "AutogradCUDA",
-    "AutocastCPU",
-    "AutocastCUDA",
-    "ADInplaceOrView",
-)
 _UNUSUAL_KEYS = ~functools.reduce(
     operator.or_,
-    (torch.DispatchKeySet(getattr(torch.DispatchKey, key)).raw_repr() for key in _USUAL),
+    (
+        torch.DispatchKeySet(getattr(torch.DispatchKey, key)).raw_repr()
+        for device in ("CPU", "CUDA")
+        for key in (device, f"Autograd{device}", f"Autocast{device}", "ADInplaceOrView")
+    ),
 )
 
 
@@ -81,7 +77,7 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
 
     op = primitive.op = _define(primitive.schema, run, primitive.allocate, vmap)
     _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
-    run_directly = torch._disable_dynamo(run)
+    run_directly = _hidden_from_dynamo(run)
 
     def call(*arguments: Any) -> Tensor:
         return run_directly(*arguments) if are_plain(*arguments) else op(*arguments)
@@ -105,7 +101,7 @@ def register_write(
                 )
         _below_autograd(op, keyset, arguments)
 
-    _LIBRARY.impl(op, torch._disable_dynamo(refuse_gradients), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op, _hidden_from_dynamo(refuse_gradients), "Autograd", with_keyset=True)
     # Conjugated and negated views arrive as they are. Torch can resolve them only for a result.
     for key in ("Conjugate", "Negative"):
         _LIBRARY.impl(op, torch.library.fallthrough_kernel, key)
@@ -116,10 +112,16 @@ def _define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any]
 ) -> Any:
     op = getattr(torch.ops.triton_powerset, _LIBRARY.define(schema)).default
-    _LIBRARY.impl(op, torch._disable_dynamo(run), "CompositeExplicitAutograd")
+    _LIBRARY.impl(op, _hidden_from_dynamo(run), "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     return op
+
+
+def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch's own wrapper imports Dynamo, which would add a second to the first call."""
+    hidden = torch._disable_dynamo(function)
+    return lambda *arguments: (hidden if "torch._dynamo" in sys.modules else function)(*arguments)
 
 
 def _unbatched(count: int, axes: Axes, arguments: Sequence[Any]) -> Iterator[list[Any]]:
@@ -228,4 +230,4 @@ def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tenso
         with enable_single_level_autograd_function():
             return node.apply((keyset, grad_mode, torch._C._is_fwd_grad_enabled()), *arguments)
 
-    return torch._disable_dynamo(kernel)
+    return _hidden_from_dynamo(kernel)
