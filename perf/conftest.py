@@ -11,7 +11,7 @@ from triton_powerset.profiling import timing
 
 _GPU_ROUNDS = 20
 _CHECKED_VALUES = 1 << 22
-_WARM_UP_SECONDS = 0.5
+_WARM_UP_SECONDS = 0.75
 # (family, group) -> contender -> median seconds
 _medians = defaultdict(dict)
 
@@ -49,7 +49,7 @@ def race(benchmark):
         call()  # compiles and tunes
         # Fresh pages are slow at first, above all in a virtual machine.
         deadline = time.perf_counter() + _WARM_UP_SECONDS
-        for _ in range(10):
+        for _ in range(20):
             if time.perf_counter() < deadline:
                 call()
         if case.device.type == "cpu":

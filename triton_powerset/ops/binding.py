@@ -167,8 +167,8 @@ def alike(plain: Tensor) -> Callable[[Tensor], bool]:
     return lambda tensor: not _is_watched() and check(tensor)
 
 
-def _is_watched() -> bool:
-    return bool(
+def _is_watched() -> int:
+    return (
         forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
         or _dispatch_modes()

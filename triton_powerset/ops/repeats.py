@@ -39,7 +39,8 @@ def remember(key: Hashable, x: Tensor, factor: Factor, dim: int, scale: float) -
             out = empty_like(x)
             run(source, out.data_ptr())
         else:
-            check_writable(x)
+            if not x.untyped_storage().resizable():
+                check_writable(x)
             mark_changed((x,))
             run(source, source)
         return out

@@ -24,7 +24,7 @@ _PAGE_BYTES = 4096
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _parallel_for.argtypes = [*[ctypes.c_int64] * 3, _Entry, ctypes.c_char_p]
-_ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+_ZERO, _ONE = ctypes.c_int64.from_param(0), ctypes.c_int64.from_param(1)
 _thread = threading.local()
 
 

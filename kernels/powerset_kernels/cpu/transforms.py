@@ -8,11 +8,12 @@ import torch
 from powerset_kernels.cpu.launch import Kernel
 from powerset_kernels.cpu.transform_tile import Tile, transform_pass
 from powerset_kernels.factors import Factor, compute_dtype
-from powerset_kernels.plan import Step, TileLimits, plan_passes, plan_steps
+from powerset_kernels.plan import Pass, Step, TileLimits, plan_passes, plan_steps
 
-# In bytes: a tile fits the level-2 cache, and a thread's chunk its share of the level-3 cache.
-TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=19, run=12)
-SMALL_TILE_BYTE_LIMITS = TileLimits(largest=18, preferred=17, run=10)
+# In bytes: these tiles fit any level-2 cache, and a thread's chunk its share of the level-3 cache.
+TILE_BYTE_LIMITS = TileLimits(largest=18, preferred=17, run=10)
+# With enough work for all threads. The largest is for a tile that holds a whole signal.
+_GROWN_BYTE_LIMITS = TileLimits(largest=24, preferred=22, run=13)
 CHUNK_BYTES_PER_THREAD = 4 << 20
 
 
@@ -84,11 +85,7 @@ def _launches(
     scale: float,
     threads: int,
 ) -> list[tuple[Kernel, int, int, Step]]:
-    wide = compute_dtype(dtype)
-    # Every thread needs tiles. Half types are rounded between passes, so their plan is fixed.
-    is_large = wide == dtype and size * dtype.itemsize >= 2 * threads << TILE_BYTE_LIMITS.largest
-    limits = TILE_BYTE_LIMITS if is_large else SMALL_TILE_BYTE_LIMITS
-    passes = plan_passes(n, inner, limits.in_values(wide.itemsize))
+    passes = _passes(size, n, inner, dtype, threads)
     launches = []
     for step in plan_steps(passes, size, threads * CHUNK_BYTES_PER_THREAD // dtype.itemsize, scale):
         tile = Tile.of(step.pass_, dtype)
@@ -97,3 +94,23 @@ def _launches(
         )
         launches.append((variant, tile.number_in(step.pass_, step.size), tile.scratch_bytes, step))
     return launches
+
+
+def _passes(size: int, n: int, inner: int, dtype: torch.dtype, threads: int) -> list[Pass]:
+    """A contiguous tile is swept depth first, so it may outgrow the caches to save passes."""
+    wide = compute_dtype(dtype)
+    small = TILE_BYTE_LIMITS.in_values(wide.itemsize)
+    # Half types are rounded between passes, so their plan must not follow the number of threads.
+    if wide != dtype or size < 4 * threads << small.largest:
+        return plan_passes(n, inner, small)
+    whole, grown, run = _GROWN_BYTE_LIMITS.in_values(dtype.itemsize)
+    if inner == 1 and n <= whole and size >= 2 * threads << n:
+        return [Pass(0, n, 1, 0)]  # no values move between cores
+    grown = min(grown, (size // (4 * threads)).bit_length() - 1)
+    passes = plan_passes(n, inner, TileLimits(grown, grown, run))
+    # A strided tile goes through scratch memory, which has to stay in cache.
+    widths = (min(p.column_bits, max(small.largest + 1 - p.bits, run - 1)) for p in passes)
+    return [
+        pass_ if pass_.contiguous else pass_._replace(column_bits=width)
+        for pass_, width in zip(passes, widths, strict=True)
+    ]
