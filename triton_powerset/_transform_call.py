@@ -79,8 +79,7 @@ def apply_table(
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
     """n, and the axis counted from the front."""
     _checks.numeric(call, name, x)
-    if type(dim) is not int:
-        dim = _checks.integer(call, "dim", dim)
+    dim = _checks.integer(call, "dim", dim)
     return _checks.ground_set(call, x, dim, name), dim % x.ndim
 
 

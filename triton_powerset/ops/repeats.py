@@ -3,7 +3,6 @@
 Their kernels can take less than a microsecond, so checks and plans would be nearly all the time.
 """
 
-import math
 from collections.abc import Callable, Hashable
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from powerset_kernels.factors import Factor
 from triton_powerset.ops import binding
 from triton_powerset.ops.backend import forced_backend, kernels_for
+from triton_powerset.ops.layouts import elements_and_inner
 from triton_powerset.ops.memory import check_writable
 
 # (x, out) -> the result, or None if this call is not like the first. `out` is `x` or None.
@@ -27,7 +27,7 @@ def remember(key: Hashable, x: Tensor, factor: Factor, dim: int, scale: float) -
     is_simple = binding.are_plain(x) and x.is_cpu and x.is_contiguous() and not x.is_complex()
     if not is_simple or x.requires_grad or forced_backend() or not 0 < x.nbytes <= _LARGEST_BYTES:
         return
-    n, inner = x.shape[dim].bit_length() - 1, math.prod(x.shape[dim + 1 :])
+    n, inner = elements_and_inner(x, dim)
     run = kernels_for(x).bind_transform(x.numel(), n, inner, x.dtype, factor, scale)
     is_alike, mark_changed, empty_like = binding.alike(x), binding.mark_changed, torch.empty_like
 
