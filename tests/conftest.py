@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
+from triton_powerset.cli import main
 from triton_powerset.ops.backend import kernels_for
 
 # Triton reads this as kernels are imported. With a GPU the same tests run on it instead.
@@ -35,3 +36,16 @@ def device(request, monkeypatch):
 
 def _spoiled(out):
     return out.fill_(torch.nan if out.is_floating_point() or out.is_complex() else 77)
+
+
+@pytest.fixture
+def failure(capsys):
+    """Runs a command that must fail, and gives its message."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as raised:
+            main([str(argument) for argument in arguments])
+        assert raised.value.code
+        return capsys.readouterr().err
+
+    return run

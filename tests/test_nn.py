@@ -110,3 +110,27 @@ def test_spectral_conv_stores_its_response():
         "response": (3, 2, 16),
         "bias": (3,),
     }
+
+
+@pytest.mark.parametrize("operator", ["adjacency", "laplacian", "kipf"])
+@pytest.mark.parametrize(("n", "order"), [(0, 1), (3, 0), (5, 1), (3, 3)])
+def test_hypercube_conv_is_its_polynomial(device, operator, n, order):
+    layer = tp.nn.HypercubeConv(2, 3, n, order, operator, device=device)
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(2, 2, 2**n, device=device, requires_grad=True)
+    y = layer(x)
+    exact = tp.reference.hypercube_conv(x, layer.weight, layer.bias, order=order, operator=operator)
+    assert_within(CONVOLUTION_LIMITS, y, exact)
+    assert_within(CONVOLUTION_LIMITS, layer(x[0]), exact[0])
+    upstream, inputs = torch.randn_like(y), (x, *layer.parameters())
+    gradients = (torch.autograd.grad((z * upstream).sum(), inputs) for z in (y, exact))
+    torch.testing.assert_close(*gradients)
+
+
+def test_hypercube_conv_needs_no_matrix_and_compiles():
+    layer = tp.nn.HypercubeConv(1, 1, n=18, order=2, operator="laplacian", bias=False)
+    parity = tp.hadamard(torch.eye(1, 2**18).flip(-1))  # the eigenvalue is 2
+    y = torch.compile(layer, fullgraph=True, backend="aot_eager")(parity)
+    torch.testing.assert_close(y, parity * (layer.weight @ torch.tensor([1.0, 2, 4])))
+    with pytest.raises(ValueError, match=r"a layer for n=18 needs \(batch, 1, 262144\)"):
+        layer(torch.ones(1, 8))

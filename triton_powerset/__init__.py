@@ -4,8 +4,10 @@ A set function on n elements is a tensor whose last axis has length 2^n. Bit i o
 when element i is in the subset.
 """
 
-from triton_powerset import nn, reference
+from triton_powerset import hypergraph, nn, reference
 from triton_powerset._filtering import conv, convolve, diagonal_filter, spectral_conv
+from triton_powerset._lattice import plot_lattice
+from triton_powerset._patterns import matched_pattern
 from triton_powerset._pooling import (
     avg_pool,
     cardinality_pool,
@@ -36,13 +38,16 @@ __all__ = [
     "fourier",
     "frequency_response",
     "hadamard",
+    "hypergraph",
     "inverse_fourier",
     "kron_transform",
+    "matched_pattern",
     "max_pool",
     "merge_pool",
     "mobius",
     "nn",
     "permute_elements",
+    "plot_lattice",
     "reference",
     "spectral_conv",
     "spectral_pool",

@@ -1,10 +1,13 @@
 """NumPy arrays as tensors, without a copy wherever torch can describe their memory."""
 
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from triton_powerset import _checks
 
 
 def is_shareable(array: np.ndarray) -> bool:
@@ -30,3 +33,16 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     # NumPy has two names for uint64, and torch knows one.
     return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
+
+
+def real_values(call: str, name: str, values: Any) -> Tensor:
+    """From a tensor, an array, a table's column or a list. Lists take torch's default dtypes."""
+    if isinstance(values, list | tuple):
+        _checks.nested_numbers(call, name, values)
+        values = torch.tensor(values)
+    elif not isinstance(values, Tensor):
+        values = as_tensor(call, name, np.asanyarray(values))
+    _checks.numeric(call, name, values)
+    if values.is_complex():
+        raise TypeError(f"{call}: {name} has dtype {values.dtype}, but must be real")
+    return values

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -108,6 +109,12 @@ def ground_set(call: str, x: Tensor, dim: int = -1, name: str = "x") -> int:
     return length.bit_length() - 1
 
 
+def signal(call: str, name: str, value: Any) -> int:
+    """The n of a tensor of set functions."""
+    numeric(call, name, value)
+    return ground_set(call, value, name=name)
+
+
 def element(call: str, name: str, value: Any, n: int) -> int:
     """Negative elements count from the end."""
     index = operator.index(integer(call, name, value))  # fixes a symbolic value
@@ -128,3 +135,28 @@ def elements(call: str, name: str, values: Any, n: int) -> list[int]:
     if len(set(indices)) < len(indices):
         raise ValueError(f"{call}: {name} is {indices}, but must name no element twice")
     return indices
+
+
+def signals_fit(
+    call: str, count: int, n: int, value_bytes: int = 4, device: torch.device | None = None
+) -> None:
+    if n > MOST_ELEMENTS:
+        raise ValueError(f"{call}: n is {n}, but a signal has 2^n values, which no memory holds")
+    memory(call, f"{count:,} × 2^{n} values", count * value_bytes << n, device)
+
+
+def memory(call: str, purpose: str, size: float, device: torch.device | None = None) -> None:
+    """Refuses a request at once, where the allocation would end with the process killed."""
+    if reason := shortage(size, device):
+        raise ValueError(f"{call}: holding {purpose} {reason}")
+
+
+def shortage(size: float, device: torch.device | None = None) -> str | None:
+    if device is not None and device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + cached
+    else:
+        free = psutil.virtual_memory().available
+    if size > free:
+        return f"needs {size / 2**30:,.1f} GiB of memory, and {free / 2**30:.1f} GiB is free"
+    return None

@@ -1,6 +1,8 @@
 """Command-line options that the commands share."""
 
 import argparse
+import importlib.util
+from pathlib import Path
 
 import torch
 
@@ -9,6 +11,21 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
     return int(text)
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def check_outputs(json: Path | str | None, plot: Path | None) -> None:
+    """Before the run, so that no results are lost to a typing error."""
+    for file in json, plot:
+        if file and (not Path(file).parent.is_dir() or Path(file).is_dir()):
+            raise ValueError(f"cannot write {file}: it must be a file in an existing folder")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise ValueError(f"--plot is {plot}, but must end in .png, .svg, .pdf or .jpg")
+    if plot and importlib.util.find_spec("matplotlib") is None:
+        raise ValueError("--plot needs Matplotlib: pip install matplotlib")
 
 
 def default_device() -> str:

@@ -79,8 +79,7 @@ def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
     >>> tp.permute_elements(torch.arange(8), [2, 0, 1])
     tensor([0, 4, 1, 5, 2, 6, 3, 7])
     """
-    _checks.numeric("permute_elements", "x", x)
-    n = _checks.ground_set("permute_elements", x)
+    n = _checks.signal("permute_elements", "x", x)
     order = _checks.elements("permute_elements", "order", order, n)
     if len(order) != n:
         raise ValueError(f"permute_elements: order has {len(order)} entries, but n={n} needs {n}")

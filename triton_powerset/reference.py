@@ -77,6 +77,39 @@ def conv(
     return y.relu() if relu else y
 
 
+def hypercube_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    order: int = 1,
+    operator: str = "adjacency",
+) -> Tensor:
+    """`nn.HypercubeConv`: a polynomial in the hypercube's adjacency or Laplacian matrix."""
+    (a, b), n = _pairs(x), _elements(x)
+    identity = _wide(a == b)
+    adjacency = sum((_wide(a ^ b == 1 << e) for e in range(n)), 0 * identity)
+    matrix = {
+        "adjacency": adjacency / max(n, 1),
+        "laplacian": identity - adjacency / max(n, 1),
+        "kipf": (adjacency + identity) / (n + 1),
+    }[operator]
+    powers = [order] if operator == "kipf" else range(order + 1)
+    terms = (
+        _wide(weight)[..., k] @ _apply(matrix.matrix_power(power), x)
+        for k, power in enumerate(powers)
+    )
+    return sum(terms, _column(bias, x))
+
+
+def matched_pattern(h: Tensor, subset: Iterable[int], *, shift: str = "difference") -> Tensor:
+    """The responses at `subset` to each unit signal, scaled to norm 1."""
+    a, b = _pairs(h)
+    position = sum(1 << element % _elements(h) for element in subset)
+    responses = convolve(a == b, h.unsqueeze(-2), shift=shift)[..., position]
+    return torch.nn.functional.normalize(responses, dim=-1)
+
+
 def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     """`y[o, A] = Σ response[o, i, A] · x[i, A]`."""
     return (_wide(response) * _wide(x).unsqueeze(-3)).sum(-2)

@@ -1,6 +1,7 @@
 """Layers and models, with the conventions of `torch.nn`."""
 
 from triton_powerset.nn._conv import PowersetConv, SpectralConv
+from triton_powerset.nn._hypercube import HypercubeConv
 from triton_powerset.nn._models import PowersetCNN
 from triton_powerset.nn._pooling import (
     AvgPool,
@@ -14,6 +15,7 @@ from triton_powerset.nn._pooling import (
 __all__ = [
     "AvgPool",
     "CardinalityPool",
+    "HypercubeConv",
     "MaxPool",
     "MergePool",
     "PermuteElements",

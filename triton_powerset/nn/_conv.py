@@ -1,10 +1,13 @@
 """Convolution layers."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from triton_powerset import _checks
 from triton_powerset._filtering import conv, spectral_conv
+from triton_powerset._patterns import strongest_input
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset._taps import tap_count, tap_masks
 from triton_powerset._transforms import frequency_response
@@ -46,11 +49,22 @@ class _Filter(nn.Module):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
+    def _check_signal(self, x: Tensor) -> None:
+        """For layers that build their taps, whose users would not know `conv`'s weight."""
+        call = type(self).__name__
+        _checks.floating(call, "x", x)
+        if x.ndim > 3 or x.shape[-2:] != (self.in_channels, 2**self.n):
+            raise ValueError(
+                f"{call}: x has shape {tuple(x.shape)}, but a layer for n={self.n} needs "
+                f"(batch, {self.in_channels}, {2**self.n}) or ({self.in_channels}, {2**self.n})"
+            )
+
+    def _options(self) -> str:
+        return f"shift={self.shift!r}"
+
     def extra_repr(self) -> str:
-        return (
-            f"{self.in_channels}, {self.out_channels}, n={self.n}, shift={self.shift!r}, "
-            f"bias={self.bias is not None}"
-        )
+        sizes = f"{self.in_channels}, {self.out_channels}, n={self.n}"
+        return f"{sizes}, {self._options()}, bias={self.bias is not None}"
 
 
 class PowersetConv(_Filter):
@@ -87,8 +101,14 @@ class PowersetConv(_Filter):
     def forward(self, x: Tensor) -> Tensor:
         return conv(x, self.weight, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
 
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, hops={self.hops}, relu={self.relu}"
+    def matched_patterns(self, subset: Iterable[int]) -> Tensor:
+        """`(out, in, 2^n)`: for each output channel, its strongest input of norm 1 at `subset`."""
+        filters = self.weight.new_zeros(self.out_channels, self.in_channels, 2**self.n)
+        filters[..., tap_masks(self.n, self.hops).tolist()] = self.weight
+        return strongest_input("matched_patterns", filters, subset, self.shift, (-2, -1))
+
+    def _options(self) -> str:
+        return f"{super()._options()}, hops={self.hops}, relu={self.relu}"
 
 
 class SpectralConv(_Filter):

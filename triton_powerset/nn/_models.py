@@ -1,6 +1,8 @@
 """The paper's classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Literal
 
 from torch import Tensor, nn
@@ -10,8 +12,51 @@ from triton_powerset._shifts import ShiftName
 from triton_powerset.nn._conv import PowersetConv
 from triton_powerset.nn._pooling import MergePool
 
+Readout = Literal["sum", "flatten"]
 
-class PowersetCNN(nn.Module):
+
+class ConvClassifier(nn.Module):
+    """The paper's architecture around any `layer(in_channels, out_channels, n, relu=True)`."""
+
+    def __init__(
+        self,
+        layer: Callable[..., nn.Module],
+        in_channels: int,
+        num_classes: int,
+        n: int,
+        channels: Sequence[int],
+        hidden: int,
+        pool: bool,
+        readout: Readout,
+    ) -> None:
+        super().__init__()
+        call = type(self).__name__
+        _checks.choice(call, "readout", readout, ("sum", "flatten"))
+        _checks.collection(call, "channels", channels)
+        _checks.integer(call, "num_classes", num_classes, least=1)
+        _checks.integer(call, "hidden", hidden, least=1)
+        if _checks.integer(call, "n", n, least=0) <= len(channels) and pool:
+            raise ValueError(
+                f"{call}: n is {n}, but {len(channels)} poolings need at least "
+                f"{len(channels) + 1} elements. Use fewer layers, or a model without pooling"
+            )
+        self.readout = readout
+        self.features = nn.Sequential()
+        for out_channels in channels:
+            self.features.append(layer(in_channels, out_channels, n, relu=True))
+            in_channels = out_channels
+            if pool:
+                self.features.append(MergePool())
+                n -= 1
+        width = in_channels if readout == "sum" else in_channels << n
+        self.classifier = mlp(width, hidden, num_classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.features(x)
+        return self.classifier(features.sum(-1) if self.readout == "sum" else features.flatten(-2))
+
+
+class PowersetCNN(ConvClassifier):
     """Convolutions with ReLU, a readout, and an MLP with one hidden layer that gives logits.
 
     With `pool`, elements 0 and 1 are merged after each convolution. The readout sums over the
@@ -32,31 +77,13 @@ class PowersetCNN(nn.Module):
         hops: int = 1,
         shift: ShiftName = "difference",
         pool: bool = True,
-        readout: Literal["sum", "flatten"] = "sum",
+        readout: Readout = "sum",
     ) -> None:
-        super().__init__()
-        _checks.choice("PowersetCNN", "readout", readout, ("sum", "flatten"))
-        _checks.collection("PowersetCNN", "channels", channels)
-        _checks.integer("PowersetCNN", "num_classes", num_classes, least=1)
-        _checks.integer("PowersetCNN", "hidden", hidden, least=1)
-        if _checks.integer("PowersetCNN", "n", n, least=0) <= len(channels) and pool:
-            raise ValueError(
-                f"PowersetCNN: n is {n}, but {len(channels)} poolings need at least "
-                f"{len(channels) + 1} elements. Use fewer channels entries, or pool=False"
-            )
-        self.readout = readout
-        self.features = nn.Sequential()
-        for out_channels in channels:
-            self.features.append(PowersetConv(in_channels, out_channels, n, hops, shift, relu=True))
-            in_channels = out_channels
-            if pool:
-                self.features.append(MergePool())
-                n -= 1
-        width = in_channels if readout == "sum" else in_channels << n
-        self.classifier = nn.Sequential(
-            nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, num_classes)
-        )
+        layer = partial(PowersetConv, hops=hops, shift=shift)
+        super().__init__(layer, in_channels, num_classes, n, channels, hidden, pool, readout)
 
-    def forward(self, x: Tensor) -> Tensor:
-        features = self.features(x)
-        return self.classifier(features.sum(-1) if self.readout == "sum" else features.flatten(-2))
+
+def mlp(*widths: int) -> nn.Sequential:
+    """Linear layers between these widths, with ReLU after all but the last."""
+    pairs = ((nn.Linear(*pair), nn.ReLU()) for pair in pairwise(widths))
+    return nn.Sequential(*[module for pair in pairs for module in pair][:-1])

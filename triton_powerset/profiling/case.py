@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import psutil
 import torch
 from torch import Tensor
 
+from triton_powerset import _checks
 from triton_powerset._contract import relative_error
 from triton_powerset.profiling.workloads import Shapes, Workload, workloads
 
@@ -89,10 +89,7 @@ class Case:
         copies = self.workload.copies + 1 + 3 * self.backward
         if plain:  # autograd keeps something for each element
             copies += 3 + self.n * self.backward
-        needed, free = copies * self._operand_values * self.dtype.itemsize, _free_bytes(self.device)
-        if needed > free:
-            return f"needs {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:.1f} GiB is free"
-        return None
+        return _checks.shortage(copies * self._operand_values * self.dtype.itemsize, self.device)
 
     def ours(self) -> Call:
         if self.in_place:
@@ -136,10 +133,3 @@ class Case:
         if not self.backward:
             return [y]
         return [y, *torch.autograd.grad(y, operands, self._gradient.to(y.dtype))]
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available

@@ -1,7 +1,6 @@
 """`triton-powerset profile`."""
 
 import argparse
-import importlib.util
 import json
 import re
 from pathlib import Path
@@ -40,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    _check_files(options)
+    _options.check_outputs(None if options.json == "-" else options.json, options.plot)
     available = workloads()
     if options.in_place:
         available = {
@@ -99,17 +98,6 @@ def _sizes(text: str) -> range:
     raise argparse.ArgumentTypeError(
         f"{text!r} is not a size or a rising range up to {MOST_ELEMENTS}: try 10, 8-20 or 8-20:4"
     )
-
-
-def _check_files(options: argparse.Namespace) -> None:
-    """Before the run, so that no measurements are lost to a typing error."""
-    for file in (options.plot, options.json != "-" and options.json):
-        if file and (not Path(file).parent.is_dir() or Path(file).is_dir()):
-            raise ValueError(f"cannot write {file}: it must be a file in an existing folder")
-    if options.plot and options.plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-        raise ValueError(f"--plot is {options.plot}, but must end in .png, .svg, .pdf or .jpg")
-    if options.plot and importlib.util.find_spec("matplotlib") is None:
-        raise ValueError("--plot needs Matplotlib: pip install matplotlib")
 
 
 def _publish(measurements: list[Measurement], options: argparse.Namespace) -> None:

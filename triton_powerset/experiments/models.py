@@ -1,0 +1,58 @@
+"""The paper's thirteen models and ours, each with the way it is trained."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from torch import nn
+
+from triton_powerset.experiments.training import PAPER_RECIPE, Recipe
+from triton_powerset.nn import HypercubeConv, PowersetConv
+from triton_powerset.nn._models import ConvClassifier, Readout, mlp
+
+
+class Model(NamedTuple):
+    build: Callable[[int, int], nn.Module]  # from the number of classes and n
+    recipe: Recipe = PAPER_RECIPE
+
+
+def _perceptron(classes: int, n: int) -> nn.Module:
+    return _as_the_authors_start(nn.Sequential(nn.Flatten(-2), *mlp(2**n, 4096, 4096, classes)))
+
+
+def _network(
+    layer: Callable[..., nn.Module], pool: bool, readout: Readout, classes: int, n: int
+) -> nn.Module:
+    return _as_the_authors_start(ConvClassifier(layer, 1, classes, n, [32] * 3, 512, pool, readout))
+
+
+def _as_the_authors_start(model: nn.Module) -> nn.Module:
+    """Glorot's rule, with each tap counted as an input and as an output."""
+    for layer in model.modules():
+        if isinstance(layer, PowersetConv | HypercubeConv | nn.Linear):
+            assert layer.bias is not None
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.constant_(layer.bias, 0 if isinstance(layer, nn.Linear) else 0.01)
+    return model
+
+
+_LAYERS: dict[str, Callable[..., nn.Module]] = {
+    "l-gcn": partial(HypercubeConv, operator="kipf"),
+    "a-gcn": HypercubeConv,
+    "difference-pcn": PowersetConv,
+    "union-pcn": partial(PowersetConv, shift="union"),
+}
+_SHAPES: dict[str, tuple[bool, Readout]] = {
+    "": (False, "flatten"),
+    "-pool": (True, "flatten"),
+    "-pool-avg": (True, "sum"),
+}
+
+MODELS = {
+    "mlp": Model(_perceptron),
+    **{
+        name + suffix: Model(partial(_network, layer, *shape))
+        for name, layer in _LAYERS.items()
+        for suffix, shape in _SHAPES.items()
+    },
+}

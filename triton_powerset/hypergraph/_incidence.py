@@ -1,0 +1,93 @@
+"""Users' edges, checked and indexed by vertex."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from triton_powerset import _checks
+
+Vertices = Iterable[Hashable]
+Edges = Iterable[Vertices] | Mapping[Any, Vertices]
+
+
+def vertex_list(call: str, name: str, vertices: Any) -> list[Any]:
+    """Python values, in an order that is the same in every process."""
+    if hasattr(vertices, "tolist"):
+        vertices = vertices.tolist()
+    if isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable):
+        raise TypeError(f"{call}: {name} is {vertices!r}, but must be a collection of vertices")
+    listed = list(vertices)
+    if any(issubclass(kind, Tensor) for kind in set(map(type, listed))):
+        # Tensors hash by identity, so two that are equal would be two vertices.
+        listed = [vertex.item() if isinstance(vertex, Tensor) else vertex for vertex in listed]
+    if isinstance(vertices, set | frozenset):
+        try:
+            listed.sort()
+        except TypeError:
+            listed.sort(key=repr)
+    return listed
+
+
+def ground_set(call: str, name: str, vertices: Any) -> list[Any]:
+    listed = vertex_list(call, name, vertices)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"{call}: {name} is {listed}, but must name no vertex twice")
+    return listed
+
+
+def rows(call: str, name: str, edges: Any) -> Iterable[Any]:
+    if hasattr(edges, "columns"):
+        raise TypeError(f"{call}: {name} is a table. Pass its rows, as {name}.values")
+    if hasattr(edges, "members"):  # xgi's view of edges maps to their attributes
+        return edges.members()
+    _checks.collection(call, name, edges)
+    return edges.values() if isinstance(edges, Mapping) else edges
+
+
+def edge_lists(call: str, edges: Edges) -> list[list[Any]]:
+    return [vertex_list(call, "an edge", edge) for edge in rows(call, "edges", edges)]
+
+
+class Incidence:
+    """Vertices are numbered as they first appear. A repeated edge is kept once."""
+
+    def __init__(self, call: str, edges: Edges) -> None:
+        self.call = call
+        self.numbers: dict[Hashable, int] = {}
+        distinct: dict[frozenset[int], list[int]] = {}
+        for edge in edge_lists(call, edges):
+            members = [self.numbers.setdefault(vertex, len(self.numbers)) for vertex in edge]
+            distinct.setdefault(frozenset(members), members)
+        self.edges = [list(dict.fromkeys(members)) for members in distinct.values()]
+        vertices = np.fromiter(chain.from_iterable(self.edges), np.int64)
+        owners = np.repeat(np.arange(len(self.edges)), [len(edge) for edge in self.edges])
+        # The last entry is empty, and serves every vertex that is in no edge.
+        self.edges_of = np.split(owners[vertices.argsort()], np.bincount(vertices).cumsum())
+
+    def numbered(self, vertex_sets: Sequence[Sequence[Hashable]]) -> list[list[int]]:
+        kinds = {isinstance(vertex, str) for vertex in self.numbers}
+        for vertex in chain.from_iterable(vertex_sets):
+            if kinds and isinstance(vertex, str) not in kinds:
+                raise TypeError(
+                    f"{self.call}: the vertex {vertex!r} can be in no edge, because the edges "
+                    f"hold vertices such as {next(iter(self.numbers))!r}"
+                )
+        return [[self.numbers.get(vertex, -1) for vertex in row] for row in vertex_sets]
+
+    def induced(self, vertex_sets: Sequence[Sequence[int]], n: int) -> Tensor:
+        _checks.signals_fit(self.call, len(vertex_sets), n)
+        signals = np.zeros((len(vertex_sets), 2**n), np.float32)
+        masks = np.zeros(len(self.edges), np.int64)
+        for signal, vertices in zip(signals, vertex_sets, strict=True):
+            touched = [self.edges_of[vertex] for vertex in vertices]
+            for bit, edges in enumerate(touched):
+                masks[edges] |= 1 << bit
+            for edges in touched:
+                signal[masks[edges]] = 1
+                masks[edges] = 0
+            signal[0] = 0
+        return torch.from_numpy(signals)

@@ -1,0 +1,101 @@
+"""The set functions of a hypergraph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from triton_powerset import _arrays, _checks
+from triton_powerset._transforms import zeta
+from triton_powerset.hypergraph import _incidence
+from triton_powerset.hypergraph._incidence import Edges, Incidence, Vertices
+
+
+def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tensor:
+    """`w[A]` is the total weight of the edges that equal A. Bit k is `vertices[k]`.
+
+    Each edge weighs 1 by default. A tensor of `edge_weights` keeps its device and its gradient.
+
+    >>> tp.hypergraph.weights([["a", "b"], ["b"], ["b", "a"]], ["a", "b"])
+    tensor([0., 0., 1., 2.])
+    """
+    listed = _incidence.ground_set("weights", "vertices", vertices)
+    bits = {vertex: 1 << element for element, vertex in enumerate(listed)}
+    try:
+        masks = [sum({bits[v] for v in edge}) for edge in _incidence.edge_lists("weights", edges)]
+    except KeyError as error:
+        raise ValueError(
+            f"weights: an edge holds {error.args[0]!r}, which is not among the vertices. "
+            "For the part of a hypergraph on some of its vertices, use induced"
+        ) from None
+    values = _edge_weights(edges, edge_weights, len(masks))
+    _checks.signals_fit("weights", 1, len(bits), values.itemsize, values.device)
+    sets, order = torch.tensor(masks, dtype=torch.int64, device=values.device).sort(stable=True)
+    w = values.new_zeros(2 ** len(bits))
+    if not values.is_floating_point() or not masks:
+        return w.index_add_(0, sets, values[order])
+    # Sorted sums give the same bits on every call, which scattered ones do not.
+    sets, counts = sets.unique_consecutive(return_counts=True)
+    totals = torch.segment_reduce(values[order].double(), "sum", lengths=counts)
+    return w.index_copy_(0, sets, totals.to(w.dtype))
+
+
+def _edge_weights(edges: Edges, edge_weights: Any, count: int) -> Tensor:
+    if edge_weights is None:
+        return torch.ones(count)
+    if isinstance(edge_weights, Mapping):
+        if not isinstance(edges, Mapping) or edges.keys() - edge_weights.keys():
+            raise ValueError(
+                "weights: edge_weights is a mapping, so edges must be one too, "
+                "with a weight for each of its keys"
+            )
+        edge_weights = [edge_weights[key] for key in edges]
+    values = _arrays.real_values("weights", "edge_weights", edge_weights)
+    _checks.shape("weights", "edge_weights", values, (count,), "a weight for each edge")
+    return values if values.is_floating_point() else values.long()
+
+
+def association(w: Tensor) -> Tensor:
+    """The total weight of the edges inside each set.
+
+    >>> tp.hypergraph.association(torch.tensor([0, 0, 1, 2]))
+    tensor([0, 0, 1, 3])
+    """
+    _checks.signal("association", "w", w)
+    return zeta(w)
+
+
+def cut(w: Tensor) -> Tensor:
+    """The total weight of the edges that meet both a set and its complement.
+
+    >>> tp.hypergraph.cut(torch.tensor([0, 0, 1, 2]))
+    tensor([0, 2, 2, 0])
+    """
+    _checks.signal("cut", "w", w)
+    is_exact = w.dtype not in _checks.INEXACT
+    # A small cut is the difference of large sums.
+    inside = zeta(w if is_exact else w.to(torch.promote_types(w.dtype, torch.float64)))
+    uncut = inside + inside.flip(-1)
+    return (uncut[..., :1] - uncut).to(torch.int64 if is_exact else w.dtype)
+
+
+def induced(edges: Edges, vertex_sets: Edges) -> Tensor:
+    """`(sets, 2^n)`: 1 at each non-empty intersection of an edge with a set, and 0 elsewhere.
+
+    Bit k is the k-th vertex of each set. A Python `set` counts in sorted order.
+
+    >>> tp.hypergraph.induced([[1, 2, 3], [3, 4]], [[1, 2], [3, 2]])
+    tensor([[0., 0., 0., 1.],
+            [0., 1., 0., 1.]])
+    """
+    sets = [
+        _incidence.ground_set("induced", "an entry of vertex_sets", vertices)
+        for vertices in _incidence.rows("induced", "vertex_sets", vertex_sets)
+    ]
+    sizes = sorted({len(vertices) for vertices in sets})
+    if len(sizes) != 1:
+        found = f"has sets of the sizes {sizes}" if sizes else "is empty"
+        raise ValueError(f"induced: vertex_sets {found}, but needs sets of one size")
+    incidence = Incidence("induced", edges)
+    return incidence.induced(incidence.numbered(sets), sizes[0])
