@@ -6,9 +6,20 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import triton_powerset as tp
 
+
+def games(module):
+    return tp.games if module is tp else module
+
+
+def scores(result):
+    return result if isinstance(result, torch.Tensor) else result.scores
+
+
 # Each case calls `tp` or `tp.reference`, and has the shapes of its arguments.
 CASES = {
     "zeta": (lambda m, x: m.zeta(x), [(2, 8)]),
+    "zeta_amax": (lambda m, x: m.zeta(x, "supersets", "amax"), [(2, 8)]),
+    "zeta_logsumexp": (lambda m, x: m.zeta(x, reduce="logsumexp"), [(2, 8)]),
     "hadamard": (lambda m, x: m.hadamard(x, 0.5), [(2, 8)]),
     "no_elements": (lambda m, x: m.inverse_fourier(x, "symmetric_difference"), [(2, 1)]),
     "apply_shift": (lambda m, x: m.apply_shift(x, [0, 2], shift="natural_delay"), [(2, 8)]),
@@ -19,6 +30,11 @@ CASES = {
     "conv_two_hops": (lambda m, *t: m.conv(*t, hops=2), [(2, 1, 8), (2, 1, 7)]),
     "spectral_conv": (lambda m, *t: m.spectral_conv(*t), [(2, 2, 4), (1, 2, 4), (1,)]),
     "convolve": (lambda m, x, h: m.convolve(x, h, shift="symmetric_difference"), [(2, 4), (4,)]),
+    "subset_convolve": (lambda m, f, g: m.subset_convolve(f, g), [(2, 8), (8,)]),
+    "subset_sums": (lambda m, values: m.subset_sums(values), [(2, 3)]),
+    "shapley_values": (lambda m, v: games(m).shapley_values(v), [(2, 8)]),
+    "energy_by_order": (lambda m, v: games(m).energy_by_order(v), [(2, 8)]),
+    "interactions": (lambda m, v: scores(games(m).interactions(v)), [(2, 8)]),
     "spectral_pool": (lambda m, x: m.spectral_pool(x, 1), [(2, 8)]),
     "cardinality_mean": (lambda m, x: m.cardinality_pool(x), [(2, 8)]),
     "cardinality_amax": (lambda m, x: m.cardinality_pool(x, "amax"), [(2, 8)]),
@@ -174,7 +190,10 @@ def test_out_under_vmap_and_compile():
     def into_new(x):
         return tp.kron_transform(x, [[1, 0], [1, 1]], out=torch.empty_like(x))
 
-    for function in in_place, into_new:
+    def counting_by_logarithms(x):
+        return tp.zeta(x.log(), reduce="logsumexp", out=torch.empty_like(x)).exp().round()
+
+    for function in in_place, into_new, counting_by_logarithms:
         for transformed in vmap(function), torch.compile(function, fullgraph=True):
             x = torch.ones(3, 4)
             assert transformed(x).tolist() == [[1, 2, 2, 4]] * 3

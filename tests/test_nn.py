@@ -134,3 +134,41 @@ def test_hypercube_conv_needs_no_matrix_and_compiles():
     torch.testing.assert_close(y, parity * (layer.weight @ torch.tensor([1.0, 2, 4])))
     with pytest.raises(ValueError, match=r"a layer for n=18 needs \(batch, 1, 262144\)"):
         layer(torch.ones(1, 8))
+
+
+@pytest.mark.parametrize("shift", ["difference", "natural_delay"])
+@pytest.mark.parametrize("hops", [0, 1, 2, 5])
+def test_symmetric_conv_ties_taps_and_commutes_with_relabelling(shift, hops):
+    layer, order = tp.nn.SymmetricConv(2, 3, 4, hops, shift), [2, 0, 3, 1]
+    x, sizes = torch.randn(2, 2, 16), [q.bit_count() for q in range(16) if q.bit_count() <= hops]
+    exact = tp.reference.conv(x, layer.weight[..., sizes], shift=shift, hops=hops)
+    assert_within(CONVOLUTION_LIMITS, layer(x), exact)
+    relabelled = layer(tp.permute_elements(x, order))
+    assert_within(CONVOLUTION_LIMITS, relabelled, tp.permute_elements(exact, order))
+
+
+def test_multiview_sees_the_order_of_elements_only_on_its_two_narrow_paths():
+    model, x = tp.nn.MultiviewCNN(2, 3, n=4).double(), torch.rand(9, 2, 16, dtype=torch.float64)
+    model(x)
+    relabelled = tp.permute_elements(x, [2, 0, 3, 1])
+    assert not torch.allclose(model.eval()(x), model(relabelled))
+    model.classifier[2].weight.data[:, -8 * 11 :] = 0
+    torch.testing.assert_close(model(x), model(relabelled))
+
+
+def test_multiview_predicts_each_sample_alone_after_loading():
+    model, loaded = (tp.nn.MultiviewCNN(1, 3, n=3) for _ in range(2))
+    x = 100 + torch.rand(9, 1, 8)
+    with torch.autocast("cpu"):
+        model(x).sum().backward()
+    loaded.load_state_dict(model.state_dict())
+    torch.testing.assert_close(loaded.eval()(x[4]), model.eval()(x)[4])
+    assert {name: tuple(t.shape) for name, t in model.state_dict().items() if t.ndim > 1} == {
+        "layers.0.weight": (16, 3, 2),
+        "layers.1.weight": (16, 16, 2),
+        "norm.mean": (5, 4),
+        "norm.variance": (5, 4),
+        "classifier.2.weight": (256, 392),
+        "classifier.5.weight": (3, 256),
+        "direct.weight": (3, 8),
+    }

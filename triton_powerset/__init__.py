@@ -4,8 +4,14 @@ A set function on n elements is a tensor whose last axis has length 2^n. Bit i o
 when element i is in the subset.
 """
 
-from triton_powerset import hypergraph, nn, reference
-from triton_powerset._filtering import conv, convolve, diagonal_filter, spectral_conv
+from triton_powerset import games, hypergraph, nn, reference
+from triton_powerset._filtering import (
+    conv,
+    convolve,
+    diagonal_filter,
+    spectral_conv,
+    subset_convolve,
+)
 from triton_powerset._lattice import plot_lattice
 from triton_powerset._patterns import matched_pattern
 from triton_powerset._pooling import (
@@ -16,6 +22,8 @@ from triton_powerset._pooling import (
     permute_elements,
     spectral_pool,
 )
+from triton_powerset._subsets import membership, subset_elements, subset_index, subset_sums
+from triton_powerset._tables import from_table, tabulate
 from triton_powerset._transforms import (
     apply_shift,
     fourier,
@@ -37,12 +45,15 @@ __all__ = [
     "diagonal_filter",
     "fourier",
     "frequency_response",
+    "from_table",
+    "games",
     "hadamard",
     "hypergraph",
     "inverse_fourier",
     "kron_transform",
     "matched_pattern",
     "max_pool",
+    "membership",
     "merge_pool",
     "mobius",
     "nn",
@@ -51,6 +62,11 @@ __all__ = [
     "reference",
     "spectral_conv",
     "spectral_pool",
+    "subset_convolve",
+    "subset_elements",
+    "subset_index",
+    "subset_sums",
+    "tabulate",
     "use_backend",
     "zeta",
 ]

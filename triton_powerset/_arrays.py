@@ -35,14 +35,17 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
 
 
-def real_values(call: str, name: str, values: Any) -> Tensor:
-    """From a tensor, an array, a table's column or a list. Lists take torch's default dtypes."""
-    if isinstance(values, list | tuple):
-        _checks.nested_numbers(call, name, values)
-        values = torch.tensor(values)
-    elif not isinstance(values, Tensor):
-        values = as_tensor(call, name, np.asanyarray(values))
-    _checks.numeric(call, name, values)
-    if values.is_complex():
-        raise TypeError(f"{call}: {name} has dtype {values.dtype}, but must be real")
+def table(call: str, name: str, values: Any) -> Tensor:
+    """Real numbers from a tensor, an array, lists or a data frame, with NaN for an empty cell."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asanyarray(values)
+            if array.dtype == object and hasattr(values, "iloc"):
+                array = values.to_numpy(np.float64, na_value=np.nan)
+            elif array.dtype == object:
+                array = array.astype(np.float64)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"{call}: {name} must be a table of numbers: {error}") from error
+        values = as_tensor(call, name, array)
+    _checks.real_valued(call, name, values)
     return values

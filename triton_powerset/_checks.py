@@ -33,6 +33,12 @@ def numeric(call: str, name: str, value: Any) -> None:
         )
 
 
+def real_valued(call: str, name: str, value: Any) -> None:
+    numeric(call, name, value)
+    if value.is_complex():
+        raise TypeError(f"{call}: {name} has dtype {value.dtype}, but must be real")
+
+
 def floating(call: str, name: str, value: Any) -> None:
     tensor(call, name, value)
     if value.dtype not in FLOATS:
@@ -42,10 +48,11 @@ def floating(call: str, name: str, value: Any) -> None:
         )
 
 
-def same_device(call: str, x: Tensor, name: str, other: Tensor) -> None:
+def same_device(call: str, x: Tensor, name: str, other: Tensor, first: str = "x") -> None:
     if other.device != x.device:
         raise ValueError(
-            f"{call}: {name} is on {other.device}, but x is on {x.device}. They need one device"
+            f"{call}: {name} is on {other.device}, but {first} is on {x.device}. "
+            "They need one device"
         )
 
 
@@ -115,6 +122,15 @@ def signal(call: str, name: str, value: Any) -> int:
     return ground_set(call, value, name=name)
 
 
+def layer_input(call: str, x: Any, channels: int, n: int) -> None:
+    floating(call, "x", x)
+    if x.ndim > 3 or x.shape[-2:] != (channels, 2**n):
+        raise ValueError(
+            f"{call}: x has shape {tuple(x.shape)}, but a layer for n={n} needs "
+            f"(batch, {channels}, {2**n}) or ({channels}, {2**n})"
+        )
+
+
 def element(call: str, name: str, value: Any, n: int) -> int:
     """Negative elements count from the end."""
     index = operator.index(integer(call, name, value))  # fixes a symbolic value
@@ -137,11 +153,22 @@ def elements(call: str, name: str, values: Any, n: int) -> list[int]:
     return indices
 
 
+def addressable(call: str, n: int) -> None:
+    if n > MOST_ELEMENTS:
+        raise ValueError(f"{call}: n is {n}, but a signal has 2^n values, which no memory holds")
+
+
+def result_fits(call: str, values: Tensor, n: int, dtype: torch.dtype) -> None:
+    """For a signal made from each row of `values`. Small and traced calls skip the system call."""
+    addressable(call, n)
+    if n > 20 and not (torch.compiler.is_compiling() or values.is_meta):
+        signals_fit(call, values.shape[:-1].numel(), n, dtype.itemsize, values.device)
+
+
 def signals_fit(
     call: str, count: int, n: int, value_bytes: int = 4, device: torch.device | None = None
 ) -> None:
-    if n > MOST_ELEMENTS:
-        raise ValueError(f"{call}: n is {n}, but a signal has 2^n values, which no memory holds")
+    addressable(call, n)
     memory(call, f"{count:,} × 2^{n} values", count * value_bytes << n, device)
 
 

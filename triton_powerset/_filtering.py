@@ -13,6 +13,7 @@ from triton_powerset._taps import tap_count
 from triton_powerset._transforms import inverse_fourier
 from triton_powerset.ops.conv import conv as conv_op
 from triton_powerset.ops.diagonal import position_matmul
+from triton_powerset.ops.subset_conv import subset_conv
 from triton_powerset.ops.transform import transform
 
 
@@ -85,16 +86,7 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     tensor([11, 12, 13, 14])
     """
     _checks.choice("convolve", "shift", shift, SHIFTS)
-    _checks.numeric("convolve", "x", x)
-    _checks.numeric("convolve", "h", h)
-    _check_like("convolve", x, "h", h)
-    n = _checks.ground_set("convolve", x)
-    pairs = zip(x.shape[-2::-1], h.shape[-2::-1], strict=False)
-    if h.shape[-1:] != x.shape[-1:] or any(a != b and a != 1 and b != 1 for a, b in pairs):
-        raise ValueError(
-            f"convolve: x has shape {tuple(x.shape)} and h has {tuple(h.shape)}, "
-            "but they need the same last axis, and other axes that broadcast"
-        )
+    n = _check_pair("convolve", "x", x, "h", h)
     matrices = SHIFTS[shift]
 
     def unscaled(dtype: torch.dtype) -> Tensor:
@@ -114,6 +106,21 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     return low + (high << 64 - n)
 
 
+def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
+    """`y[A] = Σ f[B] · g[A∖B]` over the subsets B of A. Leading axes broadcast.
+
+    Integers and bools give int64, which is exact wherever the result fits.
+
+    >>> tp.subset_convolve(torch.tensor([1, 2, 3, 4]), torch.tensor([1, 10, 100, 0]))
+    tensor([  1,  12, 103, 234])
+    """
+    _check_pair("subset_convolve", "f", f, "g", g)
+    is_exact = f.dtype not in _checks.INEXACT
+    dtype = torch.int64 if is_exact else torch.promote_types(f.dtype, g.dtype)
+    y = subset_conv(*torch.broadcast_tensors(f.to(dtype), g.to(dtype)))
+    return y if is_exact else y.to(_autocast_dtype(f))
+
+
 def _transformed(x: Tensor, factor: Factor, dtype: torch.dtype) -> Tensor:
     return transform(x, factor, x.ndim - 1, None, 1.0, dtype)
 
@@ -123,6 +130,19 @@ def _mix_channels(x: Tensor, response: Tensor) -> Tensor:
     return (
         position_matmul(x, *arguments) if x.ndim == 3 else position_matmul(x[None], *arguments)[0]
     )
+
+
+def _check_pair(call: str, first: str, x: Any, second: str, h: Any) -> int:
+    n = _checks.signal(call, first, x)
+    _checks.numeric(call, second, h)
+    _check_like(call, x, second, h, first)
+    pairs = zip(x.shape[-2::-1], h.shape[-2::-1], strict=False)
+    if h.shape[-1:] != x.shape[-1:] or any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"{call}: {first} has shape {tuple(x.shape)} and {second} has {tuple(h.shape)}, "
+            "but they need the same last axis, and other axes that broadcast"
+        )
+    return n
 
 
 def _check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
@@ -150,11 +170,12 @@ def _check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
         _checks.shape(call, "bias", bias, (weight.shape[0],), "a value for each output channel")
 
 
-def _check_like(call: str, x: Tensor, name: str, other: Tensor) -> None:
-    _checks.same_device(call, x, name, other)
+def _check_like(call: str, x: Tensor, name: str, other: Tensor, first: str = "x") -> None:
+    _checks.same_device(call, x, name, other, first)
     if other.dtype != x.dtype and _autocast_dtype(other) != _autocast_dtype(x):
         raise TypeError(
-            f"{call}: {name} has dtype {other.dtype}, but x has {x.dtype}. They need one dtype"
+            f"{call}: {name} has dtype {other.dtype}, but {first} has {x.dtype}. "
+            "They need one dtype"
         )
 
 

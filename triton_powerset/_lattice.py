@@ -19,7 +19,7 @@ def plot_lattice(x: Any, names: Iterable[object] | None = None, ax: "Axes | None
 
     Up to n = 5, dots are labelled with the `names` of their elements. The limit is n = 8.
     """
-    signal = _arrays.real_values("plot_lattice", "x", x)
+    signal = _arrays.table("plot_lattice", "x", x)
     n = _checks.ground_set("plot_lattice", signal)
     if signal.numel() != 2**n or n > _MOST_DRAWN:
         raise ValueError(

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from powerset_kernels.factors import Factor, compute_dtype
+from powerset_kernels.factors import Factor, Fold, compute_dtype
 from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, INTEGERS
 from triton_powerset.ops import repeats
+from triton_powerset.ops.fold import fold
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
 
@@ -54,6 +55,31 @@ def apply_factor(
         return transform(x, factor, dim, mask, scale, dtype)
     _check_out(call, x, out, dtype)
     transform_into(x, out, factor, dim, mask, scale)
+    return out
+
+
+def apply_fold(
+    call: str,
+    x: Any,
+    dim: int,
+    out: Any,
+    rule: str,
+    receiver: int,
+    float_dtype: torch.dtype | None = None,
+) -> Any:
+    if isinstance(x, np.ndarray):
+        return _on_arrays(apply_fold, call, "x", x, dim, out, rule, receiver)
+    _, dim = _subset_axis(call, "x", x, dim)
+    if x.is_complex() or (rule == "xor" and x.is_floating_point()):
+        need = "integers or bools" if rule == "xor" else "real numbers"
+        raise TypeError(f"{call}: x has dtype {x.dtype}, but reduce={rule!r} needs {need}")
+    dtype = x.dtype
+    if rule == "logsumexp" and dtype not in INEXACT:
+        dtype = float_dtype or torch.get_default_dtype()
+    if out is None:
+        return fold(x.to(dtype), rule, receiver, dim)
+    _check_out(call, x, out, dtype, is_linear=False)
+    transform_into(x, out, Fold(rule, receiver), dim, None, 1.0)
     return out
 
 
@@ -117,7 +143,7 @@ def _for_signal(table: Tensor, dtype: torch.dtype) -> Tensor:
     return table.to(compute_dtype(dtype if table.is_complex() else _REAL.get(dtype, dtype)))
 
 
-def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
+def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype, is_linear: bool = True) -> None:
     if out is not x:
         _checks.tensor(call, "out", out)
         _checks.same_device(call, x, "out", out)
@@ -127,7 +153,8 @@ def _check_out(call: str, x: Tensor, out: Any, dtype: torch.dtype) -> None:
     # Integers go into any integer dtype. With a scale, they need single precision or more.
     is_integer = dtype in INTEGERS and out.dtype in INTEGERS
     is_precise = dtype in INEXACT and out.dtype in (torch.float32, torch.float64, *_REAL)
-    if x.dtype in INEXACT or not (is_integer or (is_precise and torch.can_cast(dtype, out.dtype))):
+    fits = is_integer or (is_precise and torch.can_cast(dtype, out.dtype))
+    if x.dtype in INEXACT or not (is_linear and fits):
         raise TypeError(f"{call}: out has dtype {out.dtype}, but the result needs {dtype}")
 
 

@@ -1,33 +1,51 @@
 """The transforms. Each is one 2x2 factor for every element."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 from torch import Tensor
 
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
-from triton_powerset._transform_call import apply_factor, apply_table
+from triton_powerset._transform_call import apply_factor, apply_fold, apply_table
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
 Direction = Literal["subsets", "supersets"]
+Reduction = Literal["sum", "amax", "amin", "logsumexp", "xor"]
 
 
 def zeta(
-    x: Signal, over: Direction = "subsets", *, dim: int = -1, out: Signal | None = None
+    x: Signal,
+    over: Direction = "subsets",
+    reduce: Reduction = "sum",
+    *,
+    dim: int = -1,
+    out: Signal | None = None,
 ) -> Signal:
-    """`y[A] = Σ x[B]` over the subsets B of A, or over its supersets.
+    """`y[A] = Σ x[B]` over the subsets B of A, or over its supersets, or another reduction.
+
+    A tied maximum or minimum gives its gradient to one entry, the same one in every call.
 
     >>> tp.zeta(torch.tensor([1, 2, 3, 4]))
     tensor([ 1,  3,  4, 10])
+    >>> tp.zeta(torch.tensor([2, 1, 4, 3]), reduce="amax")
+    tensor([2, 2, 4, 4])
     """
     _checks.choice("zeta", "over", over, ZETA)
-    return apply_factor("zeta", x, dim, out, ZETA[over])
+    if reduce == "sum":
+        return apply_factor("zeta", x, dim, out, ZETA[over])
+    _checks.choice("zeta", "reduce", reduce, get_args(Reduction))
+    return apply_fold("zeta", x, dim, out, reduce, int(over == "subsets"))
 
 
 def mobius(
-    x: Signal, over: Direction = "subsets", *, dim: int = -1, out: Signal | None = None
+    x: Signal,
+    over: Direction = "subsets",
+    reduce: Literal["sum", "xor"] = "sum",
+    *,
+    dim: int = -1,
+    out: Signal | None = None,
 ) -> Signal:
     """`y[A] = Σ (-1)^|A△B| x[B]` over the subsets or supersets B of A: the inverse of `zeta`.
 
@@ -35,7 +53,10 @@ def mobius(
     tensor([1, 2, 3, 4])
     """
     _checks.choice("mobius", "over", over, MOBIUS)
-    return apply_factor("mobius", x, dim, out, MOBIUS[over])
+    if reduce == "sum":
+        return apply_factor("mobius", x, dim, out, MOBIUS[over])
+    _checks.choice("mobius", "reduce", reduce, ("sum", "xor"))
+    return apply_fold("mobius", x, dim, out, reduce, int(over == "subsets"))
 
 
 def hadamard(x: Signal, scale: float = 1.0, *, dim: int = -1, out: Signal | None = None) -> Signal:

@@ -4,6 +4,9 @@ They share nothing with the kernels and are there to check them. All act on the 
 differentiable. Complex input gives complex128.
 """
 
+import functools
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -12,13 +15,21 @@ from torch import Tensor
 MAX_ELEMENTS = 12  # one matrix is then 128 MiB
 
 
-def zeta(x: Tensor, over: str = "subsets") -> Tensor:
-    """`y[A] = Σ x[B]` over the subsets or supersets B of A."""
-    return _apply(_related(x, over), x)
+def zeta(x: Tensor, over: str = "subsets", reduce: str = "sum") -> Tensor:
+    """`y[A] = Σ x[B]` over the subsets or supersets B of A, or another reduction."""
+    related = _related(x, over)
+    if reduce == "sum":
+        return _apply(related, x)
+    if reduce == "xor":
+        return functools.reduce(torch.bitwise_xor, (x.unsqueeze(-2) * related).unbind(-1))
+    neutral = torch.inf if reduce == "amin" else -torch.inf
+    return getattr(_wide(x).unsqueeze(-2).where(related, neutral), reduce)(-1)
 
 
-def mobius(x: Tensor, over: str = "subsets") -> Tensor:
+def mobius(x: Tensor, over: str = "subsets", reduce: str = "sum") -> Tensor:
     """`y[A] = Σ (-1)^|A△B| x[B]` over the subsets or supersets B of A."""
+    if reduce == "xor":
+        return zeta(x, over, reduce)
     a, b = _pairs(x)
     return _apply(_related(x, over) * _sign(a ^ b), x)
 
@@ -59,6 +70,17 @@ def convolve(x: Tensor, h: Tensor, *, shift: str = "difference") -> Tensor:
     """`Σ h[Q] · (x shifted by Q)` over all sets Q."""
     terms = (_wide(h)[..., q, None] * _shifted(x, q, shift) for q in range(x.shape[-1]))
     return sum(terms, _wide(x.new_zeros(())))
+
+
+def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
+    """`y[A] = Σ f[B] · g[A∖B]` over the subsets B of A."""
+    a, b = _pairs(f)
+    return (_wide(f).unsqueeze(-2) * _wide(g)[..., a & ~b] * (a & b == b)).sum(-1)
+
+
+def subset_sums(values: Tensor) -> Tensor:
+    sets, elements = torch.arange(2 ** values.shape[-1]), torch.arange(values.shape[-1])
+    return _apply((sets[:, None] >> elements & 1).to(values.device), values)
 
 
 def conv(
@@ -151,6 +173,52 @@ def cardinality_pool(x: Tensor, reduce: str = "mean") -> Tensor:
 def permute_elements(x: Tensor, order: Sequence[int]) -> Tensor:
     """New element i is old element `order[i]`."""
     return _wide(x)[..., _unions([[element % _elements(x)] for element in order])]
+
+
+def shapley_values(v: Tensor) -> Tensor:
+    return interactions(v, 1, "SII")
+
+
+def banzhaf_values(v: Tensor) -> Tensor:
+    return interactions(v, 1, "BII")
+
+
+def interactions(v: Tensor, order: int = 2, index: str = "k-SII") -> Tensor:
+    """The scores of the sets of 1 to `order` elements, by size and then as `combinations` does."""
+    n = _elements(v)
+    subsets = [s for size in range(1, order + 1) for s in itertools.combinations(range(n), size)]
+    kept = torch.tensor([sum(1 << e for e in s) for s in subsets], device=v.device)
+    weights = [[_weight(index, order, s, t) for t in range(n + 1)] for s in range(order + 1)]
+    sizes = torch.tensor([a.bit_count() for a in range(2**n)], device=v.device)
+    matrix = torch.tensor(weights, dtype=torch.float64, device=v.device)[sizes[kept]][:, sizes]
+    return _apply(matrix * _related(v, "supersets")[kept], mobius(v))
+
+
+def _weight(index: str, k: int, s: int, t: int) -> float:
+    """Of the Möbius coefficient of a set of t elements, in the score of its subset of s."""
+    d, comb = t - s, math.comb
+    if d <= 0 or s == 0:
+        return float(d == 0)
+    if index in ("SII", "BII"):
+        return 1 / (d + 1) if index == "SII" else 0.5**d
+    if index == "STII":
+        return 1 / comb(t, k) if s == k else 0.0
+    if index == "k-SII":
+        bernoulli = (
+            sum((-1) ** i * comb(j, i) * i**m / (j + 1) for j in range(m + 1) for i in range(j + 1))
+            for m in range(min(d, k - s) + 1)
+        )
+        return sum(b * comb(d, m) / (d - m + 1) for m, b in enumerate(bernoulli))
+    if index == "FBII":
+        return (-1) ** (k - s) * 0.5**d * comb(d - 1, k - s)
+    share = comb(t - 1, k) / comb(t + k - 1, k + s)
+    return {"FSII": (-1) ** (k - s) * s / (k + s) * comb(k, s) * share}[index]
+
+
+def energy_by_order(v: Tensor) -> Tensor:
+    """The share of the squared Hadamard coefficients that each size of set has, but for ∅."""
+    energies = cardinality_pool(hadamard(v - _wide(v).mean(-1, keepdim=True)) ** 2, "sum")
+    return energies / energies.sum(-1, keepdim=True)
 
 
 def _elements(x: Tensor) -> int:

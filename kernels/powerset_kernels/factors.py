@@ -11,6 +11,29 @@ Factor = tuple[Pair, Pair]
 Weights = tuple[float, float]
 
 
+class Fold(NamedTuple):
+    """A butterfly that is not linear. Of each pair of sets, one receives from the other.
+
+    "amax", "amin", "logsumexp" and "xor" reduce the two values. The other rules are for data in
+    which a level and a value alternate, and they leave the levels alone:
+
+    - "decay" adds the giver's value times `exp(-|difference of the levels|)`.
+    - "move" adds it and clears it, if the levels are equal or both NaN.
+    - "copy" takes it in place of the receiver's own, under the same condition.
+    """
+
+    rule: str
+    receiver: int  # 1 for the set with the element
+
+    @property
+    def has_levels(self) -> bool:
+        return self.rule in ("decay", "move", "copy")
+
+
+# What a transform does for each element. A tensor is a table with a matrix for each.
+Action = Factor | Fold | torch.Tensor
+
+
 def transposed(factor: Factor) -> Factor:
     (a, b), (c, d) = factor
     return (a, c), (b, d)

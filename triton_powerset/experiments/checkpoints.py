@@ -36,9 +36,7 @@ class Checkpoint:
         if _shapes(stored["model"]) != _shapes(self.model.state_dict()):
             raise self._refusal("is from another model")
         if (done := len(stored["epochs"])) > most_epochs:
-            raise self._refusal(
-                f"has {done} epochs, more than the {most_epochs} asked for"
-            )
+            raise self._refusal(f"has {done} epochs, more than the {most_epochs} asked for")
         self.model.load_state_dict(stored["model"])
         self.optimizer.load_state_dict(stored["optimizer"])
         return stored["epochs"]

@@ -1,13 +1,15 @@
-"""The paper's thirteen models and ours, each with the way it is trained."""
+"""The paper's thirteen models and our two, each with the way it is trained."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from triton_powerset._pooling import cardinality_pool
 from triton_powerset.experiments.training import PAPER_RECIPE, Recipe
-from triton_powerset.nn import HypercubeConv, PowersetConv
+from triton_powerset.nn import HypercubeConv, MultiviewCNN, PowersetConv
 from triton_powerset.nn._models import ConvClassifier, Readout, mlp
 
 
@@ -36,6 +38,22 @@ def _as_the_authors_start(model: nn.Module) -> nn.Module:
     return model
 
 
+class _SortedDegrees(nn.Module):
+    """Each element's total over its sets of each size, with the largest elements first."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        n = x.shape[-1].bit_length() - 1
+        having = (x.unflatten(-1, (-1, 2, 2**e))[..., 1, :].flatten(-2) for e in range(n))
+        degrees = torch.cat([cardinality_pool(sets, "sum") for sets in having], -2)
+        order = degrees.sum(-1, keepdim=True).argsort(dim=-2, descending=True, stable=True)
+        return degrees.take_along_dim(order, -2).asinh().flatten(-2)
+
+
+def _degree_perceptron(classes: int, n: int) -> nn.Module:
+    return nn.Sequential(_SortedDegrees(), nn.BatchNorm1d(n * n), *mlp(n * n, 256, 256, classes))
+
+
+_SHORT_RECIPE = Recipe(epochs=20, learning_rate=6e-3, decay=0.85, weight_decay=0.2)
 _LAYERS: dict[str, Callable[..., nn.Module]] = {
     "l-gcn": partial(HypercubeConv, operator="kipf"),
     "a-gcn": HypercubeConv,
@@ -55,4 +73,6 @@ MODELS = {
         for name, layer in _LAYERS.items()
         for suffix, shape in _SHAPES.items()
     },
+    "multiview": Model(partial(MultiviewCNN, 1), _SHORT_RECIPE),
+    "degree-mlp": Model(_degree_perceptron, _SHORT_RECIPE),
 }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _checks
+from triton_powerset._scatter import scattered
 from triton_powerset._transforms import zeta
 from triton_powerset.hypergraph import _incidence
 from triton_powerset.hypergraph._incidence import Edges, Incidence, Vertices
@@ -31,14 +32,8 @@ def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tenso
         ) from None
     values = _edge_weights(edges, edge_weights, len(masks))
     _checks.signals_fit("weights", 1, len(bits), values.itemsize, values.device)
-    sets, order = torch.tensor(masks, dtype=torch.int64, device=values.device).sort(stable=True)
-    w = values.new_zeros(2 ** len(bits))
-    if not values.is_floating_point() or not masks:
-        return w.index_add_(0, sets, values[order])
-    # Sorted sums give the same bits on every call, which scattered ones do not.
-    sets, counts = sets.unique_consecutive(return_counts=True)
-    totals = torch.segment_reduce(values[order].double(), "sum", lengths=counts)
-    return w.index_copy_(0, sets, totals.to(w.dtype))
+    sets = torch.tensor(masks, dtype=torch.int64, device=values.device)
+    return scattered(sets, values, len(bits), "sum")
 
 
 def _edge_weights(edges: Edges, edge_weights: Any, count: int) -> Tensor:
@@ -51,9 +46,11 @@ def _edge_weights(edges: Edges, edge_weights: Any, count: int) -> Tensor:
                 "with a weight for each of its keys"
             )
         edge_weights = [edge_weights[key] for key in edges]
-    values = _arrays.real_values("weights", "edge_weights", edge_weights)
+    values = _arrays.table("weights", "edge_weights", edge_weights)
+    if isinstance(edge_weights, list | tuple) and values.is_floating_point():
+        values = values.to(torch.get_default_dtype())
     _checks.shape("weights", "edge_weights", values, (count,), "a weight for each edge")
-    return values if values.is_floating_point() else values.long()
+    return values
 
 
 def association(w: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """Layers and models, with the conventions of `torch.nn`."""
 
 from triton_powerset.nn._conv import PowersetConv, SpectralConv
-from triton_powerset.nn._hypercube import HypercubeConv
 from triton_powerset.nn._models import PowersetCNN
+from triton_powerset.nn._multiview import MultiviewCNN
 from triton_powerset.nn._pooling import (
     AvgPool,
     CardinalityPool,
@@ -11,6 +11,7 @@ from triton_powerset.nn._pooling import (
     PermuteElements,
     SpectralPool,
 )
+from triton_powerset.nn._symmetric import HypercubeConv, SymmetricConv
 
 __all__ = [
     "AvgPool",
@@ -18,9 +19,11 @@ __all__ = [
     "HypercubeConv",
     "MaxPool",
     "MergePool",
+    "MultiviewCNN",
     "PermuteElements",
     "PowersetCNN",
     "PowersetConv",
     "SpectralConv",
     "SpectralPool",
+    "SymmetricConv",
 ]

@@ -49,16 +49,6 @@ class _Filter(nn.Module):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def _check_signal(self, x: Tensor) -> None:
-        """For layers that build their taps, whose users would not know `conv`'s weight."""
-        call = type(self).__name__
-        _checks.floating(call, "x", x)
-        if x.ndim > 3 or x.shape[-2:] != (self.in_channels, 2**self.n):
-            raise ValueError(
-                f"{call}: x has shape {tuple(x.shape)}, but a layer for n={self.n} needs "
-                f"(batch, {self.in_channels}, {2**self.n}) or ({self.in_channels}, {2**self.n})"
-            )
-
     def _options(self) -> str:
         return f"shift={self.shift!r}"
 

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from triton_powerset.ops.backend import kernels_for
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Gradients = Sequence[Tensor | None]
 Axes = Sequence[Any]  # the vmapped axis of each argument, or None
 
@@ -93,7 +94,7 @@ def register_write(
     names = [argument.name for argument in op._schema.arguments]
 
     def refuse_gradients(keyset: Any, *arguments: Any) -> None:
-        for name, value in zip(names, arguments, strict=True):
+        for name, value in zip(names, arguments, strict=False):
             if isinstance(value, Tensor) and _is_differentiated(value):
                 raise ValueError(
                     f"out= cannot be differentiated, but {name} needs gradients. "
@@ -116,6 +117,15 @@ def _define(
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
     return op
+
+
+def untraced(function: Function) -> Function:
+    """For a function of Python numbers: a compiler runs it, and keeps the result as a constant.
+
+    `torch.compiler.assume_constant_result` does this too, but imports Dynamo.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def _hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor
+from powerset_kernels.factors import Action
 from powerset_kernels.plan import TileLimits, plan_passes, plan_steps
 from triton_powerset.ops.memory import is_file_backed
 
@@ -19,7 +19,7 @@ def run_transform(
     kernels: ModuleType,
     x: Tensor,
     out: Tensor,
-    factor: Factor | Tensor,
+    factor: Action,
     dim: int,
     elements: int | None,
     scale: float,
@@ -53,7 +53,7 @@ def _run_in_blocks(
     kernels: ModuleType,
     x: Tensor,
     out: Tensor,
-    factor: Factor | Tensor,
+    factor: Action,
     dim: int,
     elements: int | None,
     scale: float,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from powerset_kernels.plan import ceil_log2
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
-from triton_powerset.ops.rules import AlongLastAxis
+from triton_powerset.ops.rules import AlongLastAxis, batched_alike
 
 _TILE_ELEMENTS = 12
 
@@ -133,12 +133,7 @@ class MaxUnpool(Primitive):
 
     @staticmethod
     def vmap(axes: Axes, pooled: Tensor, x: Tensor, element: int) -> Tensor:
-        pooled, x = (
-            tensor[None] if axis is None else tensor.movedim(axis, 0)
-            for tensor, axis in zip((pooled, x), axes, strict=False)
-        )
-        batch = torch.broadcast_shapes(pooled.shape[:-1], x.shape[:-1])
-        return max_unpool(pooled.expand(*batch, -1), x.expand(*batch, -1), element)
+        return max_unpool(*batched_alike(axes, pooled, x), element)
 
 
 def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:

@@ -27,6 +27,13 @@ class AlongLastAxis(Primitive):
         return cls.op(x.movedim(axes[0], 0), *options)
 
 
+def batched_alike(axes: Axes, *tensors: Tensor) -> list[Tensor]:
+    """Each tensor with the vmapped axis first. One that has none is expanded along it."""
+    pairs = list(zip(tensors, axes, strict=False))
+    count = next(tensor.shape[axis] for tensor, axis in pairs if axis is not None)
+    return [t.expand(count, *t.shape) if axis is None else t.movedim(axis, 0) for t, axis in pairs]
+
+
 def product_rule(
     product: Callable[[Tensor, Tensor], Tensor],
     tangents: Sequence[Tensor | None],

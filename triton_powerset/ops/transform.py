@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor, compute_dtype, transposed
+from powerset_kernels.factors import Action, Factor, Fold, compute_dtype, transposed
 from triton_powerset.ops import binding
 from triton_powerset.ops.backend import kernels_for
 from triton_powerset.ops.binding import Axes, Gradients, Primitive
@@ -23,13 +23,20 @@ def transform(
 
 
 def transform_into(
-    x: Tensor, out: Tensor, factor: Factor | Tensor, dim: int, elements: int | None, scale: float
+    x: Tensor,
+    out: Tensor,
+    factor: Action,
+    dim: int,
+    elements: int | None,
+    scale: float,
 ) -> None:
     if binding.are_plain(x, out, factor):
         return _write(x, out, factor, dim, elements, scale)
     # A compiler takes an op's arguments to be distinct, so None stands for "in place".
-    table, rows = (factor, ((), ())) if isinstance(factor, Tensor) else (None, factor)
-    _transform_into(None if x is out else x, out, table, *rows, dim, elements, scale)
+    table = factor if isinstance(factor, Tensor) else None
+    rows = ((), ()) if isinstance(factor, Tensor | Fold) else factor
+    fold = factor if isinstance(factor, Fold) else ()
+    _transform_into(None if x is out else x, out, table, *rows, dim, elements, scale, *fold)
 
 
 def kernel_table(factors: Tensor) -> Tensor:
@@ -72,7 +79,12 @@ def _factor(absent_row: Sequence[int], present_row: Sequence[int]) -> Factor:
 
 
 def _write(
-    x: Tensor, out: Tensor, factor: Factor | Tensor, dim: int, elements: int | None, scale: float
+    x: Tensor,
+    out: Tensor,
+    factor: Action,
+    dim: int,
+    elements: int | None,
+    scale: float,
 ) -> None:
     kernels = kernels_for(out)
     if not out.numel():
@@ -86,8 +98,9 @@ def _write(
 
 
 def _run_into(x: Tensor | None, out: Tensor, table: Tensor | None, *options: Any) -> None:
-    factor = _factor(*options[:2]) if table is None else table
-    _write(out if x is None else x, out, factor, *options[2:])
+    rows, (dim, elements, scale), fold = options[:2], options[2:5], options[5:]
+    factor = Fold(*fold) if fold else _factor(*rows) if table is None else table
+    _write(out if x is None else x, out, factor, dim, elements, scale)
 
 
 def _vmap_into(
@@ -106,7 +119,8 @@ def _vmap_into(
 _transform = binding.register(Transform)
 _transform_into = binding.register_write(
     "transform_into(Tensor? x, Tensor(a!) out, Tensor? factors, int[] absent_row, "
-    "int[] present_row, int dim, int? elements, float scale) -> ()",
+    "int[] present_row, int dim, int? elements, float scale, "
+    "str? rule=None, int? receiver=None) -> ()",
     _run_into,
     _vmap_into,
 )

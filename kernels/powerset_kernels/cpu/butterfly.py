@@ -6,10 +6,11 @@ pass's lowest element, and `sides[lane]` is 1 where the set in that lane of `own
 
 from collections.abc import Callable, Sequence
 
+from powerset_kernels.cpu.exponential import exp_of_gap, log1p
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int
 from powerset_kernels.cpu.vector import Vector, lane_flags, where
-from powerset_kernels.factors import Factor
+from powerset_kernels.factors import Factor, Fold
 
 Butterfly = Callable[[Vector, Vector, int, Sequence[int]], Vector]
 
@@ -51,6 +52,43 @@ def weighted(factors: Pointer, bits: int, lanes: int, is_complex: bool) -> Butte
             return total
         imaginary = own.multiply_add(entry(0, 1), partner * entry(1, 1))
         return imaginary.flip(0).multiply_add(own.constant([-1, 1] * (lanes // 2)), total)
+
+    return butterfly
+
+
+def reducing(fold: Fold, is_signed: bool) -> Butterfly:
+    def butterfly(own: Vector, partner: Vector, bit: int, sides: Sequence[int]) -> Vector:
+        if fold.receiver not in sides:
+            return own
+        if fold.rule == "xor":
+            reduced = own ^ partner
+        else:
+            reduced = own.extreme("<" if fold.rule == "amin" else ">", partner, is_signed)
+        if fold.rule == "logsumexp":
+            reduced += log1p(exp_of_gap(own, partner))
+        return where(lane_flags(side == fold.receiver for side in sides), reduced, own)
+
+    return butterfly
+
+
+def carrying(fold: Fold) -> Butterfly:
+    """Levels lie in the even lanes, and each one's value in the next."""
+
+    def butterfly(own: Vector, partner: Vector, bit: int, sides: Sequence[int]) -> Vector:
+        lanes, zero = range(own.lanes), own.constant(0)
+        level, other = (vector.shuffle(lane & ~1 for lane in lanes) for vector in (own, partner))
+
+        def if_tied(then: Vector) -> Vector:
+            when_nan = where(other.is_nan(), then, own)
+            return where(level.is_nan(), when_nan, where(level.compare("==", other), then, own))
+
+        if fold.rule == "decay":
+            received = partner.multiply_add(exp_of_gap(level, other), own)
+        else:
+            received = if_tied(own + partner if fold.rule == "move" else partner)
+        left = if_tied(zero) if fold.rule == "move" else own
+        value = where(lane_flags(side == fold.receiver for side in sides), received, left)
+        return where(lane_flags(lane & 1 for lane in lanes), value, own)
 
     return butterfly
 

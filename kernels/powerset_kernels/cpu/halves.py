@@ -30,7 +30,7 @@ def narrow(values: Vector, dtype: torch.dtype) -> Vector:
         return _cast("bitcast", _cast("fptrunc", values, _HALF), _SHORT)
     word = _cast("bitcast", values, _WORD)
     rounded = _round_off(word, 16) if dtype == torch.bfloat16 else _float16_bits(word)
-    nan = values.compare("!=", values)
+    nan = values.is_nan()
     return _cast("trunc", where(nan, word.constant(0x7FFF), rounded), _SHORT)
 
 

@@ -12,7 +12,7 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, when, whole_or_partial
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.factors import Factor, compute_dtype
+from powerset_kernels.factors import Factor, Fold, compute_dtype
 from powerset_kernels.plan import Pass, ceil_div, ceil_log2, split_evenly
 
 # Rows a power of two apart share one cache set, and a level-1 cache has as few as 8 ways.
@@ -87,15 +87,19 @@ def transform_pass(
     destination: Int,
     *,
     tile: Tile,
-    factor: Factor | str,
+    factor: Factor | Fold | str,
     selective: bool,
     scaled: bool,
 ) -> None:
-    """`factor` is a constant matrix, or "real" or "complex" for the table at `factors`."""
+    """`factor` is a constant matrix, a fold, or "real" or "complex" for the table at `factors`."""
     wide, columns = compute_dtype(tile.dtype), 1 << tile.column_bits
     if isinstance(factor, str):
         table = Pointer.at(factors, wide)
         butterfly = butterflies.weighted(table, tile.bits, tile.lanes, factor == "complex")
+    elif isinstance(factor, Fold) and factor.has_levels:
+        butterfly = butterflies.carrying(factor)
+    elif isinstance(factor, Fold):
+        butterfly = butterflies.reducing(factor, tile.dtype.is_signed)
     else:
         butterfly = butterflies.signed(factor)
     if selective:

@@ -7,7 +7,7 @@ import torch
 
 from powerset_kernels.cpu.launch import Kernel
 from powerset_kernels.cpu.transform_tile import Tile, transform_pass
-from powerset_kernels.factors import Factor, compute_dtype
+from powerset_kernels.factors import Action, Factor, Fold, compute_dtype
 from powerset_kernels.plan import Pass, Step, TileLimits, plan_passes, plan_steps
 
 # In bytes: these tiles fit any level-2 cache, and a thread's chunk its share of the level-3 cache.
@@ -22,7 +22,7 @@ def transform(
     out: torch.Tensor,
     n: int,
     inner: int,
-    factor: Factor | torch.Tensor,
+    factor: Action,
     elements: int | None = None,
     scale: float = 1.0,
 ) -> None:
@@ -31,7 +31,7 @@ def transform(
     `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
     and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
     """
-    kind: Factor | str
+    kind: Factor | Fold | str
     if isinstance(factor, tuple):
         kind, table = factor, 0
     else:
@@ -45,7 +45,7 @@ def bind_transform(
     n: int,
     inner: int,
     dtype: torch.dtype,
-    factor: Factor | str,
+    factor: Factor | Fold | str,
     scale: float,
     elements: int | None = None,
     table: int = 0,
@@ -80,7 +80,7 @@ def _launches(
     n: int,
     inner: int,
     dtype: torch.dtype,
-    factor: Factor | str,
+    factor: Factor | Fold | str,
     selective: bool,
     scale: float,
     threads: int,

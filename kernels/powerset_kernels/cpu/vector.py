@@ -57,6 +57,8 @@ class Vector:
     __add__ = _operator("add")
     __sub__ = _operator("sub")
     __mul__ = _operator("mul")
+    __truediv__ = _operator("div")
+    __xor__ = _operator("xor")
 
     def multiply_add(self, factor: "Vector", addend: "Vector") -> "Vector":
         if self.is_integer:
@@ -72,9 +74,16 @@ class Vector:
         return Flag(emit(relation, self.ir, other.ir))
 
     def maximum(self, other: "Vector") -> "Vector":
-        """The larger value, or NaN if either is."""
-        larger = where(self.compare(">", other), self, other)
-        return where(self.compare("!=", self), self, larger)
+        return self.extreme(">", other)
+
+    def extreme(self, relation: str, other: "Vector", signed: bool = True) -> "Vector":
+        """The larger value for ">" and the smaller for "<", or NaN if either is."""
+        if not signed:
+            return where(Flag(builder().icmp_unsigned(relation, self.ir, other.ir)), self, other)
+        return where(self.is_nan(), self, where(self.compare(relation, other), self, other))
+
+    def is_nan(self) -> Flag:
+        return self.compare("!=", self)
 
     def shuffle(self, picks: Iterable[int], other: "Vector | None" = None) -> "Vector":
         """The lanes that `picks` names. Those of `other` are numbered after this vector's."""

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from powerset_kernels.gpu.folds import carry, fold
 from powerset_kernels.gpu.values import combine, join_bit, split_bit, store
 
 
@@ -30,7 +31,9 @@ def transform_pass(
     low_bit: tl.int32,
     scale: tl.float64,
     FACTOR: tl.constexpr,
-    COMPLEX: tl.constexpr,
+    RULE: tl.constexpr,
+    RECEIVER: tl.constexpr,
+    PAIRED: tl.constexpr,
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -42,7 +45,7 @@ def transform_pass(
     SCALED: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> None:
-    """Applies `FACTOR`, or else the `(n, 2, 2)` table, to the lowest `BITS` of the row index.
+    """Applies `FACTOR`, a fold's `RULE` or the `(n, 2, 2)` table to the row index's lowest `BITS`.
 
     A tile may have more than `2^BITS` rows, so that short signals share one. `store_stride` equals
     `stride`, but the compiler cannot tell, so it does not hold every address in registers.
@@ -54,14 +57,16 @@ def transform_pass(
         tile *= tl.full((), scale, COMPUTE)
     chosen = elements if SELECTIVE else None
     for done in tl.static_range(0, BITS, REGISTER_BITS):
-        if COMPLEX:
-            tile = _transform_complex(
+        if PAIRED:
+            tile = _transform_pairs(
                 tile,
                 table,
                 chosen,
                 low_bit + done,
                 COLUMNS << done,
                 min(REGISTER_BITS, BITS - done),
+                RULE,
+                RECEIVER,
             )
         else:
             tile = _transform_real(
@@ -72,6 +77,8 @@ def transform_pass(
                 COLUMNS << done,
                 min(REGISTER_BITS, BITS - done),
                 FACTOR,
+                RULE,
+                RECEIVER,
             )
     offsets, mask = _locate(program, start, size, store_stride, ROWS, COLUMNS, VECTOR, CONTIGUOUS)
     store(destination + offsets, tile.reshape(offsets.shape), mask if RAGGED else None)
@@ -114,12 +121,17 @@ def _transform_real(
     STRIDE: tl.constexpr,
     BITS: tl.constexpr,
     FACTOR: tl.constexpr,
+    RULE: tl.constexpr,
+    RECEIVER: tl.constexpr,
 ) -> tl.tensor:
     tile = _to_registers(tile, STRIDE, BITS)
     for bit in tl.static_range(BITS):
         element = first_element + bit
         absent, present = split_bit(tile, bit)
-        if table is None:
+        if RULE is not None:
+            low = absent if RECEIVER else fold(absent, present, RULE)
+            high = fold(present, absent, RULE) if RECEIVER else present
+        elif table is None:
             low, high = combine(absent, present, FACTOR, 0), combine(absent, present, FACTOR, 1)
         else:
             entries = table + 4 * element
@@ -129,14 +141,17 @@ def _transform_real(
 
 
 @triton.jit
-def _transform_complex(
+def _transform_pairs(
     tile: tl.tensor,
     table: tl.tensor,
     chosen: tl.tensor,
     first_element: tl.tensor,
     STRIDE: tl.constexpr,
     BITS: tl.constexpr,
+    RULE: tl.constexpr,
+    RECEIVER: tl.constexpr,
 ) -> tl.tensor:
+    """For complex numbers, or for a fold's levels and values in the places of their two parts."""
     real, imaginary = tl.split(tile.reshape(tile.numel // 2, 2))
     real = _to_registers(real, STRIDE // 2, BITS)
     imaginary = _to_registers(imaginary, STRIDE // 2, BITS)
@@ -144,8 +159,14 @@ def _transform_complex(
         element = first_element + bit
         re0, re1 = split_bit(real, bit)
         im0, im1 = split_bit(imaginary, bit)
-        low_re, low_im = _mix_complex(table + 8 * element, re0, im0, re1, im1)
-        high_re, high_im = _mix_complex(table + 8 * element + 4, re0, im0, re1, im1)
+        low_re, high_re = re0, re1
+        if RULE is None:
+            low_re, low_im = _mix_complex(table + 8 * element, re0, im0, re1, im1)
+            high_re, high_im = _mix_complex(table + 8 * element + 4, re0, im0, re1, im1)
+        elif RECEIVER:
+            high_im, low_im = carry(re1, im1, re0, im0, RULE)
+        else:
+            low_im, high_im = carry(re0, im0, re1, im1, RULE)
         real = _join_if_chosen(low_re, high_re, re0, re1, chosen, element, bit)
         imaginary = _join_if_chosen(low_im, high_im, im0, im1, chosen, element, bit)
     parts = tl.join(_from_registers(real, STRIDE // 2), _from_registers(imaginary, STRIDE // 2))

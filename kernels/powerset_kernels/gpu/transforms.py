@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from powerset_kernels.factors import Factor
+from powerset_kernels.factors import Action, Factor, Fold
 from powerset_kernels.gpu import device, tuning
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.transform_tile import transform_pass
@@ -45,7 +45,7 @@ class _Problem(NamedTuple):
     n: int
     inner: int
     dtype: torch.dtype
-    factor: Factor | str
+    factor: Factor | Fold | str
 
 
 def transform(
@@ -53,7 +53,7 @@ def transform(
     out: torch.Tensor,
     n: int,
     inner: int,
-    factor: Factor | torch.Tensor,
+    factor: Action,
     elements: int | None = None,
     scale: float = 1.0,
 ) -> None:
@@ -146,8 +146,9 @@ def _launch(
     tile_bytes = _register_bytes(problem.dtype) << tile_bits
     threads = max(min(tile_bytes // config.thread_bytes, config.most_threads), gpu.warp_size)
     vector = 1 << device.vector_bits(problem.dtype, step.size if pass_.contiguous else pass_.stride)
-    is_complex = problem.factor == "complex"
-    is_plain = not isinstance(problem.factor, str) and vector > 1 and elements is None
+    factor, fold = problem.factor, problem.factor if isinstance(problem.factor, Fold) else None
+    is_paired = fold.has_levels if fold else factor == "complex"
+    is_plain = not isinstance(factor, str | Fold) and vector > 1 and elements is None
     return Launch(
         transform_pass,
         gpu,
@@ -162,12 +163,14 @@ def _launch(
         elements=elements or 0,
         low_bit=pass_.low_bit,
         scale=float(step.scale),
-        FACTOR=problem.factor,
-        COMPLEX=is_complex,
+        FACTOR=None if fold else factor,
+        RULE=fold and fold.rule,
+        RECEIVER=fold and fold.receiver,
+        PAIRED=is_paired,
         BITS=pass_.bits,
         ROWS=tile_rows,
         COLUMNS=1 << pass_.column_bits,
-        REGISTER_BITS=max(split_evenly(pass_.bits, 4 if is_complex else 5), default=1),
+        REGISTER_BITS=max(split_evenly(pass_.bits, 4 if is_paired else 5), default=1),
         VECTOR=vector,
         CONTIGUOUS=pass_.contiguous,
         RAGGED=bool(rows % tile_rows or pass_.stride % (1 << pass_.column_bits)),

@@ -1,0 +1,129 @@
+"""Signals from tables and from functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from triton_powerset import _arrays, _checks
+from triton_powerset._scatter import scattered
+from triton_powerset._subsets import membership as membership_of
+from triton_powerset._subsets import subset_elements
+
+Repeats = Literal["mean", "sum", "max", "min", "first", "last"]
+
+
+def from_table(
+    membership: Any, values: Any, *, fill: float | None = None, repeats: Repeats | None = None
+) -> Tensor:
+    """The signal that has `values[r]` at the subset whose 0/1 flags are `membership[r]`.
+
+    Rows may come in any order. `values` is `(rows, ...)`, and the result is `(..., 2^n)`. A subset
+    with no row, or with NaN, needs `fill`. A subset with several rows needs `repeats`.
+
+    >>> tp.from_table([[1, 1], [0, 0], [0, 1]], [7, 1, 5], fill=0)
+    tensor([1, 0, 5, 7])
+    """
+    if repeats is not None:
+        _checks.choice("from_table", "repeats", repeats, get_args(Repeats))
+    if all(hasattr(t, "iloc") for t in (membership, values)) and _differ(membership, values):
+        raise ValueError("from_table: membership and values have different indexes. Align them")
+    flags = _arrays.table("from_table", "membership", membership)
+    table = _arrays.table("from_table", "values", values)
+    if flags.ndim != 2 or table.shape[:1] != flags.shape[:1]:
+        raise ValueError(
+            f"from_table: membership has shape {tuple(flags.shape)} and values has "
+            f"{tuple(table.shape)}, but they need (rows, n) and (rows, ...)"
+        )
+    n, count = flags.shape[1], math.prod(table.shape[1:])
+    _checks.addressable("from_table", n)
+    sets = _indices(flags).to(table.device)
+    _check_rows(sets, table, n, fill, repeats)
+    is_whole = fill is None or _checks.real("from_table", "fill", fill).is_integer()
+    if not table.is_floating_point():
+        table = table.long() if is_whole and repeats != "mean" else table.double()
+    _checks.signals_fit("from_table", count, n, 8, table.device)
+    signals = table.new_empty(count, 2**n)
+    for index, column in enumerate(table.reshape(len(table), count).T):
+        known = ~column.isnan()
+        signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
+    return signals.view(*table.shape[1:], 2**n)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return len(first) == len(second) and not first.index.equals(second.index)
+
+
+def _indices(flags: Tensor) -> Tensor:
+    present = flags == 1
+    if (wrong := ~present & (flags != 0)).any():
+        row, column = wrong.nonzero()[0].tolist()
+        raise ValueError(
+            f"from_table: membership must hold only 0 and 1, but {int(wrong.sum())} entries do "
+            f"not, such as {flags[row, column].item()} in row {row}, column {column}"
+        )
+    sets = present.new_zeros(len(flags), dtype=torch.int64)
+    for element, column in enumerate(present.T):
+        sets.add_(column, alpha=1 << element)
+    return sets
+
+
+def _check_rows(sets: Tensor, table: Tensor, n: int, fill: Any, repeats: str | None) -> None:
+    """Names every fault at once, each with a count and an example."""
+    distinct, counts = sets.unique(return_counts=True)
+    faults = []
+    if repeats is None and len(repeated := distinct[counts > 1]):
+        faults.append((len(repeated), "subsets have several rows", repeated[0], "repeats="))
+    if fill is None and len(distinct) < 2**n:
+        first_gap = (distinct == torch.arange(len(distinct), device=sets.device)).sum()
+        faults.append((2**n - len(distinct), f"of {2**n} subsets have no row", first_gap, "fill="))
+    if fill is None and len(unknown := table.isnan().nonzero()):
+        faults.append((len(unknown), "values are NaN", sets[unknown[0, 0]], "fill="))
+    if faults:
+        texts = (
+            f"{count} {fault}, such as the subset {subset_elements(example)}: pass {remedy}"
+            for count, fault, example, remedy in faults
+        )
+        raise ValueError(f"from_table: {'; '.join(texts)}")
+
+
+def tabulate(
+    fn: Callable[[Tensor], Any],
+    n: int,
+    batch_size: int = 4096,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | None = None,
+    progress: bool = True,
+) -> Tensor:
+    """The signal of a function from `(batch, n)` membership flags to `(batch, ...)` values.
+
+    The flags are bools, or have the dtype and device of a module's parameters. The result is
+    `(..., 2^n)`. It records gradients, unless the call is under `torch.no_grad()`.
+
+    >>> tp.tabulate(lambda flags: flags.sum(-1) ** 2, n=2)
+    tensor([0, 1, 1, 4])
+    """
+    n = _checks.integer("tabulate", "n", n, least=0)
+    batch_size = _checks.integer("tabulate", "batch_size", batch_size, least=1)
+    _checks.addressable("tabulate", n)
+    if isinstance(fn, torch.nn.Module):
+        weight = next(fn.parameters(), torch.empty(0))
+        dtype, device = dtype or weight.dtype, device or weight.device
+    parts: list[Tensor] = []
+    with tqdm(total=2**n, unit="subset", leave=False, disable=None if progress else True) as bar:
+        for start in range(0, 2**n, batch_size):
+            sets = torch.arange(start, min(start + batch_size, 2**n), device=device)
+            flags = membership_of(sets, n).to(dtype or torch.bool)
+            values = _arrays.table("tabulate", "the result of fn", fn(flags))
+            needed = len(sets), *(parts[0].shape[:-1] if parts else values.shape[1:])
+            _checks.shape("tabulate", "the result of fn", values, needed, "a row for each subset")
+            if not parts:  # the parts and the whole are held at once
+                _checks.signals_fit("tabulate", 2, n, values[0].nbytes, values.device)
+            # A copy, because `fn` may fill the same buffer again.
+            parts.append(values.movedim(0, -1).clone())
+            bar.update(len(sets))
+    return torch.cat(parts, -1)

@@ -1,0 +1,109 @@
+"""Interaction indices."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import chain, combinations, islice
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from triton_powerset import _checks
+from triton_powerset._transforms import kron_transform, zeta
+from triton_powerset.games._game import Game
+from triton_powerset.games._indices import IndexName, Rule, rule
+from triton_powerset.ops.binding import untraced
+
+Subset = tuple[int, ...]
+
+
+class Interactions(Mapping[Subset, Any]):
+    """Maps each set of 1 to `order` elements to its score, by size and then as `combinations` does.
+
+    `scores` has them all along its last axis. A key may be any collection of elements, or one.
+    """
+
+    def __init__(self, scores: Any, n: int, order: int, index: str) -> None:
+        self.scores, self.n, self.order, self.index = scores, n, order, index
+
+    def __iter__(self) -> Iterator[Subset]:
+        return _subsets(range(self.n), self.order)
+
+    def __len__(self) -> int:
+        return self.scores.shape[-1]
+
+    def __getitem__(self, subset: Iterable[int] | int) -> Any:
+        elements = subset.tolist() if hasattr(subset, "tolist") else subset
+        key = tuple(sorted(elements)) if isinstance(elements, Iterable) else (elements,)
+        if key not in self._places:
+            raise KeyError(f"{subset!r} is not a set of 1 to {self.order} of {self.n} elements")
+        return self.scores[..., self._places[key]][()]
+
+    def top(self, count: int = 10) -> dict[Subset, Any]:
+        """The largest scores as Python numbers. A batch is ranked by its mean magnitude."""
+        _checks.integer("top", "count", count, least=0)
+        strengths = abs(self.scores.reshape(-1, len(self))).mean(0).tolist()
+        ranked = sorted(self, key=lambda subset: -strengths[self._places[subset]])
+        return {subset: self[subset].tolist() for subset in ranked[:count]}
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{subset}: {self[subset].tolist():.4g}"
+            for subset in islice(self, 8 * (self.scores.ndim == 1))
+        ]
+        rest = [f"… scores of shape {tuple(self.scores.shape)}"] * (len(shown) < len(self))
+        return f"Interactions({self.index}, order={self.order}, {', '.join(shown + rest)})"
+
+    @cached_property
+    def _places(self) -> dict[Subset, int]:
+        return {subset: place for place, subset in enumerate(self)}
+
+
+def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interactions:
+    """The score of every non-empty set of at most `order` elements.
+
+    >>> scores = tp.games.interactions(torch.tensor([0.0, 1.0, 2.0, 7.0]), 2, "SII")
+    >>> scores
+    Interactions(SII, order=2, (0,): 3, (1,): 4, (0, 1): 4)
+    >>> scores[1, 0]
+    tensor(4.)
+    """
+    game = Game.of("interactions", v)
+    _checks.choice("interactions", "index", index, get_args(IndexName))
+    if not 1 <= (order := _checks.integer("interactions", "order", order)) <= game.n:
+        raise ValueError(f"interactions: order is {order}, but must be from 1 to n={game.n}")
+    centered = game.centered(torch.float64)
+    sets, sizes = _layout(game.n, order).to(centered.device)
+    nodes, corrections = _rule(index, game.n, order)
+
+    def by_size(weights: list[float]) -> Tensor:
+        return torch.tensor(weights, dtype=torch.float64, device=sets.device)[sizes]
+
+    scores: Any = sum(
+        kron_transform(centered, [[1 - t, t], [-1, 1]])[..., sets] * by_size(weights)
+        for t, weights in nodes
+    )
+    corrected = scores
+    for size in range(2, len(corrections)):
+        layer = torch.zeros_like(centered).index_copy(-1, sets, scores * (sizes == size))
+        weights = [corrections[size - own] if own < size else 0.0 for own in range(order + 1)]
+        corrected = corrected + zeta(layer, "supersets")[..., sets] * by_size(weights)
+    return Interactions(game.answer(corrected), game.n, order, index)
+
+
+def _subsets(items: Iterable[int], order: int) -> Iterator[Subset]:
+    return chain.from_iterable(combinations(items, size) for size in range(1, order + 1))
+
+
+@untraced
+def _layout(n: int, order: int) -> Tensor:
+    """A row of indices and a row of sizes."""
+    bits = [1 << element for element in range(n)]
+    rows = [np.fromiter(map(measure, _subsets(bits, order)), np.int64) for measure in (sum, len)]
+    return torch.from_numpy(np.stack(rows))
+
+
+@untraced
+def _rule(index: str, n: int, order: int) -> Rule:
+    return rule(index, n, order)

@@ -1,0 +1,132 @@
+"""Layers that commute with every relabelling of the elements."""
+
+import math
+from itertools import pairwise
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from triton_powerset import _checks
+from triton_powerset._filtering import conv
+from triton_powerset._shifts import ShiftName
+from triton_powerset.nn._conv import Device, _Filter
+
+Operator = Literal["adjacency", "laplacian", "kipf"]
+
+
+class SymmetricConv(_Filter):
+    """`tp.conv` in which all taps of k elements share `weight[:, :, k]`.
+
+    >>> tp.nn.SymmetricConv(2, 3, n=10, hops=2).weight.shape
+    torch.Size([3, 2, 3])
+    """
+
+    weight: nn.Parameter
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        n: int,
+        hops: int = 1,
+        shift: ShiftName = "difference",
+        bias: bool = True,
+        *,
+        relu: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, n, shift)
+        self.hops, self.relu = _checks.integer("SymmetricConv", "hops", hops, least=0), relu
+        self._create("weight", self.hops + 1, bias, device, dtype)
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+        # Shifted copies are alike, so each size starts as a weight on their mean.
+        for size, shared in enumerate(self.weight.unbind(-1)):
+            shared /= max(math.comb(self.n, size), 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _checks.layer_input("SymmetricConv", x, self.in_channels, self.n)
+        taps = _tied_taps(self.weight, self.n)
+        return conv(x, taps, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
+
+    def _options(self) -> str:
+        return f"{super()._options()}, hops={self.hops}, relu={self.relu}"
+
+
+class HypercubeConv(_Filter):
+    """`y = bias + Σ weight[:, :, k] · S^k x` for k up to `order`.
+
+    With A the adjacency matrix of the hypercube, whose edges join the sets that differ by one
+    element, S is `A / n` for `"adjacency"` and `I - A / n` for `"laplacian"`. `"kipf"` has
+    `S = (A + I) / (n + 1)` and one weight, for the highest power.
+
+    >>> layer = tp.nn.HypercubeConv(1, 1, n=2, operator="kipf").requires_grad_(False)
+    >>> _ = layer.weight.fill_(3)
+    >>> layer(torch.tensor([[1.0, 0.0, 0.0, 0.0]]))
+    tensor([[1., 1., 1., 0.]])
+    """
+
+    weight: nn.Parameter
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        n: int,
+        order: int = 1,
+        operator: Operator = "adjacency",
+        bias: bool = True,
+        *,
+        relu: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, n, "symmetric_difference")
+        _checks.choice("HypercubeConv", "operator", operator, get_args(Operator))
+        self.order = _checks.integer("HypercubeConv", "order", order, least=0)
+        self.operator, self.relu = operator, relu
+        self._create("weight", 1 if operator == "kipf" else self.order + 1, bias, device, dtype)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        _checks.layer_input("HypercubeConv", x, self.in_channels, self.n)
+        if self.order == 0:
+            return conv(x, self.weight, self.bias, hops=0, relu=self.relu)
+        # S is a one-hop filter, so the layer is one too, on the lower powers side by side.
+        powers = [x]
+        for _ in range(self.order - 1):
+            signals, step = powers[-1].reshape(-1, 1, 2**self.n), self._times_s(x.new_ones(1, 1))
+            powers.append(conv(signals, step, shift=self.shift).view(x.shape))
+        if self.operator == "kipf":
+            x, taps = powers[-1], self._times_s(self.weight[..., 0])
+        else:
+            x = torch.cat(powers, -2) if self.order > 1 else x
+            taps = self._times_s(self.weight[..., 1:].mT.flatten(1))
+            taps = taps + pad(self.weight[..., :1], (0, self.n, 0, x.shape[-2] - self.in_channels))
+        return conv(x, taps, self.bias, shift=self.shift, relu=self.relu)
+
+    def _times_s(self, matrix: Tensor) -> Tensor:
+        """The taps of S, for each entry of a matrix."""
+        share = 1 / max(self.n + (self.operator == "kipf"), 1)
+        entries = {"adjacency": (0, share), "laplacian": (1, -share), "kipf": (share, share)}
+        return _tied_taps(torch.stack([matrix * e for e in entries[self.operator]], -1), self.n)
+
+    def _options(self) -> str:
+        return f"order={self.order}, operator={self.operator!r}, relu={self.relu}"
+
+
+def _tied_taps(by_size: Tensor, n: int) -> Tensor:
+    """Row k has the taps on the elements so far, for sets that hold k later elements too."""
+    rows = list(by_size.split(1, -1))
+    for _ in range(n):
+        rows = [*(torch.cat(pair, -1) for pair in pairwise(rows)), rows[-1]]
+    return rows[0]

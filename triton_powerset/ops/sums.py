@@ -1,0 +1,83 @@
+"""From a value for each element to a value for each subset, and back."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from powerset_kernels.factors import compute_dtype
+from powerset_kernels.plan import ceil_log2
+from triton_powerset.ops.binding import Gradients, register
+from triton_powerset.ops.cardinality import spread_by_size
+from triton_powerset.ops.memory import chunk_bits
+from triton_powerset.ops.rules import AlongLastAxis
+
+_DENSE_ELEMENTS = 8
+
+
+def subset_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """An outer sum of two short signals, so that the result is written once."""
+    n = values.shape[-1]
+    if n < 2:
+        return torch.nn.functional.pad(values, (1, 0)).to(dtype)
+    halves = values[..., n // 2 :], values[..., : n // 2]
+    high, low = (subset_sums(half, compute_dtype(dtype)) for half in halves)
+    return (high.unsqueeze(-1) + low.unsqueeze(-2)).reshape(*values.shape[:-1], 2**n).to(dtype)
+
+
+class Contrasts(AlongLastAxis):
+    """For each element: `Σ ± weights[|A|] · x[A]` in float64, with + for the sets that have it.
+
+    `weights` reads the same from both ends, so a constant in `x` cancels.
+    """
+
+    schema = "contrasts(Tensor x, float[] weights) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, weights: list[float]) -> Tensor:
+        return x.new_empty(*x.shape[:-1], len(weights) - 1, dtype=torch.float64)
+
+    @staticmethod
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, weights: list[float]) -> None:
+        n, most = out.shape[-1], min(chunk_bits(x), max(ceil_log2(x.numel()) - 4, 14))
+        low = min(n, most)
+        # Row k is for the blocks whose own elements, above the low ones, number k.
+        tables = spread_by_size(out.new_tensor(weights).unfold(0, low + 1, 1), "sum")
+        groups = (t.split(1 << most - low) for t in (x.reshape(-1, 2**n), out.view(-1, n)))
+        for signals, results in zip(*groups, strict=True):
+            origin, (block, total) = signals[:, :1].double(), out.new_zeros(2, len(signals), 2**low)
+            sums = []
+            for high, values in enumerate(signals.split(2**low, -1)):
+                total += block.copy_(values).sub_(origin).mul_(tables[high.bit_count()])
+                sums.append(block.sum(-1))
+            torch.cat([_signed_sums(total), _signed_sums(torch.stack(sums, -1))], -1, out=results)
+
+    @staticmethod
+    def keep(out: Tensor, x: Tensor, weights: list[float]) -> Sequence[Any]:
+        return weights, x.dtype
+
+    @staticmethod
+    def backward(gradient: Tensor, _: Any, weights: list[float], dtype: torch.dtype) -> Gradients:
+        wide = compute_dtype(dtype)
+        signed = subset_sums(2 * gradient, wide) - gradient.sum(-1, keepdim=True).to(wide)
+        table = torch.tensor(weights, dtype=wide, device=gradient.device)
+        return ((signed * spread_by_size(table, "sum")).to(dtype),)
+
+    @classmethod
+    def jvp(cls, tangents: Gradients, *options: Any) -> Tensor:
+        return contrasts(tangents[0], options[0])
+
+
+def _signed_sums(x: Tensor) -> Tensor:
+    """`Contrasts` with weights of 1."""
+    n = ceil_log2(x.shape[-1])
+    if n > _DENSE_ELEMENTS:
+        square = x.unflatten(-1, (-1, 1 << n // 2))
+        return torch.cat([_signed_sums(square.sum(-2)), _signed_sums(square.sum(-1))], -1)
+    sets, elements = (torch.arange(count, device=x.device) for count in (2**n, n))
+    return x @ (2 * (sets[:, None] >> elements & 1) - 1).to(x.dtype)
+
+
+contrasts = register(Contrasts)
