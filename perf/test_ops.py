@@ -12,7 +12,7 @@ from triton_powerset.profiling.workloads import workloads
 @pytest.mark.parametrize("mode", ["forward", "backward"])
 @pytest.mark.parametrize("op", workloads())
 def test_op(race, device, op, mode, size, name):
-    n = 10 if size == "small" else 14 if workloads()[op].kind == "layer" else 20
+    n = 10 if size == "small" else workloads()[op].usual_sizes[-1]
     race(Case(op, n, device, backward=mode == "backward"), f"{op}, {mode}", name)
 
 

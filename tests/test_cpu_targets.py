@@ -28,6 +28,8 @@ def check_this_target():
     registers = set(re.findall(r"addps\s.*%([xyz]mm)\d+\n", bodies[0]._library.get_asm_str()))
     for op, n in ("mobius", 19), ("conv", 8), ("diagonal_filter", 5), ("cardinality_pool", 7):
         Case(op, n, cpu, batch=3, channels=5, backward=True).checked_error()
+    for op in "zeta_amax", "zeta_logsumexp":
+        Case(op, 4, cpu, torch.float64, batch=3, backward=True).checked_error()
     for op in "hadamard", "max_pool", "merge_pool":
         Case(op, 5, cpu, torch.float16, batch=3, backward=True).checked_error()
     x = torch.randn(8, 3, dtype=torch.complex128)

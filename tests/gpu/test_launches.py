@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from powerset_kernels import gpu
+from powerset_kernels.factors import Fold
 from powerset_kernels.gpu import convolution, transforms
 from tests.gpu import calls
 from tests.gpu.stand_in import TARGETS
@@ -47,6 +48,21 @@ def test_transforms_compile(launches, target):
         assert_fits(target, launches(target, *call))
     scaled = launches(target, *calls.transform(6, torch.bfloat16), elements=1, scale=0.5)
     assert_fits(target, scaled)
+
+
+@each_target
+def test_folds_compile(launches, target):
+    for rule, receiver, dtype, inner in (
+        ("amax", 1, torch.bool, 1),
+        ("amin", 0, torch.uint64, 1),
+        ("xor", 1, torch.int16, 1),
+        ("logsumexp", 0, torch.float64, 1),
+        ("decay", 1, torch.float32, 2),
+        ("move", 0, torch.float64, 2),
+        ("copy", 1, torch.float32, 2),
+    ):
+        call = calls.transform(2, dtype, inner, Fold(rule, receiver))
+        assert_fits(target, launches(target, *call))
 
 
 @each_target

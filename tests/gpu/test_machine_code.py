@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from powerset_kernels.factors import Fold
 from powerset_kernels.gpu import convolution, transforms
 from tests.gpu import calls
 from tests.gpu.stand_in import MachineCode
@@ -29,6 +30,7 @@ def machine_code(launches, call, **options):
         *((n, torch.float32, HADAMARD) for n in (3, 10, 20, 22, 34)),
         *((n, torch.bfloat16, HADAMARD) for n in (20, 24)),
         (20, torch.float32, ((1, 0), (1, 1))),
+        (20, torch.float32, Fold("amax", 1)),
     ],
     ids=str,
 )

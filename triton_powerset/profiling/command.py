@@ -14,7 +14,7 @@ from triton_powerset._shifts import SHIFTS
 from triton_powerset.profiling import report, timing
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.report import Measurement
-from triton_powerset.profiling.workloads import Workload, workloads
+from triton_powerset.profiling.workloads import workloads
 
 SUMMARY = "check each op's values, then time it for each ground-set size n"
 
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> None:
     sizes = [
         (op, n)
         for op in dict.fromkeys(options.op or available)
-        for n in chosen or _default_sizes(available[op])
+        for n in chosen or available[op].usual_sizes
     ]
     shared = ("device", "batch", "channels", "shift", "backward", "in_place")
     settings = {name: getattr(options, name) for name in shared}
@@ -84,10 +84,6 @@ def measure(case: Case) -> Measurement:
         speedup_over_plain=times["plain"] / seconds if plain_fits else None,
         error=error if is_checked else None,
     )
-
-
-def _default_sizes(workload: Workload) -> list[int]:
-    return [6, 10, 14] if workload.kind == "layer" else [8, 14, 20]
 
 
 def _sizes(text: str) -> range:

@@ -1,15 +1,16 @@
 """The fastest forms of the ops that we know in plain PyTorch. They are baselines, nothing more."""
 
 import functools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Factor
-from triton_powerset._shifts import SHIFTS
+from triton_powerset._shifts import HADAMARD, SHIFTS
 from triton_powerset._taps import tap_masks, tap_sizes
 
 
@@ -45,7 +46,7 @@ def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
 
 def multi_hop_conv(x: Tensor, weight: Tensor, hops: int, shift: str) -> Tensor:
     """One product for each tap."""
-    n, matrix = x.shape[-1].bit_length() - 1, SHIFTS[shift].matrix
+    n, matrix = elements(x), SHIFTS[shift].matrix
     terms = (
         weight[:, :, tap] @ kron_transform(x, [matrix if q >> e & 1 else None for e in range(n)])
         for tap, q in enumerate(tap_masks(n, hops).tolist())
@@ -54,7 +55,19 @@ def multi_hop_conv(x: Tensor, weight: Tensor, hops: int, shift: str) -> Tensor:
 
 
 def named_transform(x: Tensor, factor: Factor) -> Tensor:
-    return kron_transform(x, [factor] * (x.shape[-1].bit_length() - 1))
+    return kron_transform(x, [factor] * elements(x))
+
+
+def folded_zeta(x: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    for element in reversed(range(elements(x))):
+        absent, present = _pairs(x, element).unbind(-2)
+        x = torch.stack([absent, combine(absent, present)], -2).flatten(-3)
+    return x
+
+
+def first_maximum(a: Tensor, b: Tensor) -> Tensor:
+    """`torch.maximum` would share a tie's gradient."""
+    return torch.where(a >= b, a, b) if a.requires_grad else torch.maximum(a, b)
 
 
 def inverse_fourier(x: Tensor, shift: str) -> Tensor:
@@ -70,6 +83,35 @@ def spectral_conv(x: Tensor, response: Tensor, shift: str) -> Tensor:
 def convolve(x: Tensor, h: Tensor, shift: str) -> Tensor:
     spectrum = named_transform(x, SHIFTS[shift].fourier)
     return inverse_fourier(spectrum * named_transform(h, SHIFTS[shift].response), shift)
+
+
+def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
+    members = _size_members(f.shape[-1], f.dtype, f.device).T
+    a, b = (named_transform(x.unsqueeze(-2) * members, HADAMARD) for x in (f, g))
+    terms = [
+        (a[..., : k + 1, :] * b[..., : k + 1, :].flip(-2)).sum(-2) for k in range(len(members))
+    ]
+    return (named_transform(torch.stack(terms, -2), HADAMARD) * members).sum(-2) / f.shape[-1]
+
+
+def shapley_values(v: Tensor) -> Tensor:
+    """A weighted sum of each element's gains."""
+    n = elements(v)
+    by_size = v.new_tensor([1 / (n * math.comb(n - 1, size)) for size in range(n)])
+    weights = _size_members(2 ** (n - 1), v.dtype, v.device) @ by_size
+    return torch.stack([_pairs(v, e).diff(dim=-2).flatten(-3) @ weights for e in range(n)], -1)
+
+
+def pair_interactions(v: Tensor) -> Tensor:
+    """SII of order 2: a weighted sum of each pair's second differences."""
+    gains = (_pairs(v, e).diff(dim=-2).flatten(-3) for e in range(elements(v) - 1))
+    pairs = (shapley_values(gain)[..., e:] for e, gain in enumerate(gains))
+    return torch.cat([shapley_values(v), *pairs], -1)
+
+
+def energy_by_order(v: Tensor) -> Tensor:
+    squares = named_transform(v - v.mean(-1, keepdim=True), HADAMARD).square()
+    return squares @ _size_members(v.shape[-1], v.dtype, v.device) / squares.sum(-1, keepdim=True)
 
 
 def merge_pool(x: Tensor) -> Tensor:
@@ -92,19 +134,26 @@ def spectral_pool(x: Tensor, shift: str) -> Tensor:
 
 
 def cardinality_pool(x: Tensor) -> Tensor:
-    return x @ _averaging_matrix(x.shape[-1], x.dtype, x.device)
+    return x @ _size_members(x.shape[-1], x.dtype, x.device, mean=True)
 
 
 def reverse_elements(x: Tensor) -> Tensor:
-    n = x.shape[-1].bit_length() - 1
+    n = elements(x)
     return x.reshape(-1, *[2] * n).permute(0, *range(n, 0, -1)).reshape(x.shape)
 
 
-@functools.lru_cache(maxsize=1)
-def _averaging_matrix(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def elements(x: Tensor) -> int:
+    return x.shape[-1].bit_length() - 1
+
+
+@functools.lru_cache(maxsize=2)
+def _size_members(
+    length: int, dtype: torch.dtype, device: torch.device, mean: bool = False
+) -> Tensor:
+    """`(2^n, n + 1)`: a column that adds, or averages, the sets of each size."""
     n = length.bit_length() - 1
     members = torch.nn.functional.one_hot(torch.as_tensor(tap_sizes(n, n), device=device))
-    return (members / members.sum(0, dtype=torch.float64)).to(dtype)
+    return (members / members.sum(0, dtype=torch.float64) if mean else members).to(dtype)
 
 
 def _pairs(x: Tensor, element: int) -> Tensor:

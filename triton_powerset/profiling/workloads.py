@@ -12,6 +12,7 @@ from powerset_kernels.factors import Factor
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA
 from triton_powerset._taps import tap_count
+from triton_powerset._transforms import Reduction
 from triton_powerset.profiling import plain
 
 Shapes = list[tuple[int, ...]]
@@ -22,21 +23,26 @@ class Workload(NamedTuple):
     plain: Callable[..., Tensor]
     # (n, channels) -> the shapes of the operands after the signal
     parameters: Callable[[int, int], Shapes] = lambda n, channels: []
-    kind: Literal["transform", "layer", "filter", "pooling"] = "pooling"
+    kind: Literal["transform", "layer", "filter", "game", "pooling"] = "pooling"
     least_n: int = 0
     copies: int = 1  # of the operands, in the result and the workspace
 
     @property
     def limits(self) -> dict[torch.dtype, float]:
-        return CONVOLUTION_LIMITS if self.kind in ("layer", "filter") else TRANSFORM_LIMITS
+        return TRANSFORM_LIMITS if self.kind in ("transform", "pooling") else CONVOLUTION_LIMITS
 
-
-def _elements(x: Tensor) -> int:
-    return x.shape[-1].bit_length() - 1
+    @property
+    def usual_sizes(self) -> list[int]:
+        return [6, 10, 14] if self.kind == "layer" or self.copies > 8 else [8, 14, 20]
 
 
 def _named(fast: Callable[..., Tensor], factor: Factor) -> Workload:
     return Workload(fast, partial(plain.named_transform, factor=factor), kind="transform")
+
+
+def _folded(reduce: Reduction, combine: Callable[[Tensor, Tensor], Tensor]) -> Workload:
+    fast = partial(tp.zeta, reduce=reduce)
+    return Workload(fast, partial(plain.folded_zeta, combine=combine), kind="transform")
 
 
 def workloads(shift: str = "difference") -> dict[str, Workload]:
@@ -46,11 +52,13 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
         return partial(op, shift=shift)
 
     def shift_by_even_elements(x: Tensor, out: Tensor | None = None) -> Tensor:
-        return shifted(tp.apply_shift)(x, range(0, _elements(x), 2), out=out)
+        return shifted(tp.apply_shift)(x, range(0, plain.elements(x), 2), out=out)
 
     return {
         "hadamard": _named(tp.hadamard, HADAMARD),
         "zeta": _named(tp.zeta, ZETA["subsets"]),
+        "zeta_amax": _folded("amax", plain.first_maximum),
+        "zeta_logsumexp": _folded("logsumexp", torch.logaddexp),
         "mobius": _named(tp.mobius, MOBIUS["subsets"]),
         "fourier": _named(shifted(tp.fourier), matrices.fourier),
         "inverse_fourier": Workload(
@@ -60,7 +68,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
         "apply_shift": Workload(
             shift_by_even_elements,
             lambda x: plain.kron_transform(
-                x, [None if e % 2 else matrices.matrix for e in range(_elements(x))]
+                x, [None if e % 2 else matrices.matrix for e in range(plain.elements(x))]
             ),
             kind="transform",
         ),
@@ -98,6 +106,26 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             kind="filter",
             copies=8,
         ),
+        "subset_convolve": Workload(
+            tp.subset_convolve,
+            plain.subset_convolve,
+            lambda n, channels: [(channels, 2**n)],
+            kind="filter",
+            copies=100,
+        ),
+        "shapley_values": Workload(
+            tp.games.shapley_values, plain.shapley_values, kind="game", least_n=1
+        ),
+        "interactions": Workload(
+            lambda v: tp.games.interactions(v, 2, "SII").scores,
+            plain.pair_interactions,
+            kind="game",
+            least_n=2,
+            copies=6,
+        ),
+        "energy_by_order": Workload(
+            tp.games.energy_by_order, plain.energy_by_order, kind="game", least_n=2, copies=4
+        ),
         "diagonal_filter": Workload(
             tp.diagonal_filter,
             plain.diagonal_filter,
@@ -112,6 +140,6 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
         ),
         "cardinality_pool": Workload(tp.cardinality_pool, plain.cardinality_pool),
         "permute_elements": Workload(
-            lambda x: tp.permute_elements(x, range(_elements(x))[::-1]), plain.reverse_elements
+            lambda x: tp.permute_elements(x, range(plain.elements(x))[::-1]), plain.reverse_elements
         ),
     }
