@@ -3,8 +3,10 @@
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
 import torch
 
+import triton_powerset as tp
 from triton_powerset.profiling.case import Case
 
 
@@ -23,11 +25,25 @@ def _fast_hadamard_transform(case):
     return case.timed(import_module("fast_hadamard_transform").hadamard_transform)
 
 
+def _shapiq(case):
+    """The game is a lookup in our table, so nearly all the time is shapiq's own."""
+    computer, v = import_module("shapiq").ExactComputer, case.operands[0].flatten().numpy()
+
+    def run():
+        return computer(lambda flags: v[flags @ 2 ** np.arange(case.n)], case.n)("k-SII", 2)
+
+    theirs, ours = run(), tp.games.interactions(v, 2, "k-SII")
+    np.testing.assert_allclose([theirs[subset] for subset in ours], ours.scores, atol=1e-10)
+    return run
+
+
 CONTENDERS = {
     "ours": Case.ours,
     "copy": Case.copy,
     "plain": lambda case: case.timed(case.workload.plain),
     "compiled-plain": _compiled_plain,
+    "zeta": lambda case: case.timed(tp.zeta),
+    "shapiq": _shapiq,
     "fht-cpu": _fht_cpu,
     "fast-hadamard-transform": _fast_hadamard_transform,
 }

@@ -3,6 +3,7 @@
 python -m perf.scaling in-place --n 32
 python -m perf.scaling file --n 31 --path signal.bin
 python -m perf.scaling layer --n 24 [--plain]
+python -m perf.scaling shapley --n 28
 """
 
 import argparse
@@ -90,9 +91,18 @@ def train_layer(n, use_plain):
         del y
 
 
+def shapley(n):
+    weights = torch.rand(n)
+    v = tp.subset_sums(weights)
+    for label in "first call", "second call":
+        with measured(f"Shapley values of {v.nbytes / 2**30:g} GiB, {label}"):
+            values = tp.games.shapley_values(v)
+    print(f"relative error: {torch.dist(values, weights) / weights.norm():.1e}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", choices=["in-place", "file", "layer"])
+    parser.add_argument("run", choices=["in-place", "file", "layer", "shapley"])
     parser.add_argument("--n", type=int, required=True)
     parser.add_argument("--path", type=Path, default="signal.bin", help="a new, temporary file")
     parser.add_argument("--plain", action="store_true", help="train with plain PyTorch")
@@ -102,6 +112,8 @@ def main():
         transform(torch.empty(2**options.n))
     elif options.run == "file":
         transform_file(options.n, options.path)
+    elif options.run == "shapley":
+        shapley(options.n)
     else:
         train_layer(options.n, options.plain)
 

@@ -103,10 +103,12 @@ def shapley_values(v: Tensor) -> Tensor:
 
 
 def pair_interactions(v: Tensor) -> Tensor:
-    """SII of order 2: a weighted sum of each pair's second differences."""
-    gains = (_pairs(v, e).diff(dim=-2).flatten(-3) for e in range(elements(v) - 1))
-    pairs = (shapley_values(gain)[..., e:] for e, gain in enumerate(gains))
-    return torch.cat([shapley_values(v), *pairs], -1)
+    """k-SII of order 2. A pair's score is one element's Shapley value in the other's gains."""
+    n = elements(v)
+    gains = (_pairs(v, e).diff(dim=-2).flatten(-3) for e in range(n - 1))
+    pairs = torch.cat([shapley_values(gain)[..., e:] for e, gain in enumerate(gains)], -1)
+    members = torch.nn.functional.one_hot(torch.triu_indices(n, n, 1, device=v.device)).sum(0)
+    return torch.cat([shapley_values(v) - pairs @ members.to(v.dtype) / 2, pairs], -1)
 
 
 def energy_by_order(v: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             tp.games.shapley_values, plain.shapley_values, kind="game", least_n=1
         ),
         "interactions": Workload(
-            lambda v: tp.games.interactions(v, 2, "SII").scores,
+            lambda v: tp.games.interactions(v).scores,
             plain.pair_interactions,
             kind="game",
             least_n=2,
