@@ -96,6 +96,7 @@ def test_interactions_of_a_large_threshold_game_in_float32():
 def test_a_constant_changes_no_bit(function):
     v = torch.randint(-9, 9, (2, 128)).float()
     assert torch.equal(function(v + 2**23), function(v))
+    assert torch.equal(function(v.long() + 2**60), function(v))
 
 
 def test_integers_arrays_and_nothing():
@@ -166,7 +167,7 @@ def test_rounding_alone_is_no_violation(dtype):
     [
         (lambda v: games.shapley_values(v[:6]), "shapley_values: v has length 6"),
         (lambda v: games.banzhaf_values(v * 1j), "must be real"),
-        (lambda v: games.energy_by_order(v.tolist()), "v is a list"),
+        (lambda v: games.energy_by_order(["a", "b"]), "v has dtype <U1"),
         (lambda v: games.interactions(v, 4), "order is 4, but must be from 1 to n=3"),
         (lambda v: games.interactions(v, 2, "sii"), "must be one of 'SII'"),
         (lambda v: games.is_submodular(v / 0), "NaN or infinity"),

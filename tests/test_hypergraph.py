@@ -77,6 +77,28 @@ def test_xgi_members_and_hif_files(tmp_path):
     members = read.edges.members()
     assert hypergraph.induced(members, members).tolist() == [[0, 0, 1, 1], [0, 1, 0, 1]]
     assert torch.equal(hypergraph.weights(read.edges, ["a", "b", "c"], amounts), w)
+    assert hypergraph.weights(read, ["a", "b", "c"]).nonzero().flatten().tolist() == [3, 6]
+
+
+def test_a_series_of_weights_is_read_by_its_keys():
+    pandas = pytest.importorskip("pandas")
+    edges, amounts = {"e": (0, 1), "f": (1,)}, pandas.Series({"f": 10.0, "e": 1.0})
+    for form in edges, pandas.Series(edges):
+        assert hypergraph.weights(form, [0, 1], amounts).tolist() == [0, 0, 10, 1]
+
+
+def test_a_networkx_graph():
+    graph = pytest.importorskip("networkx").path_graph(3)
+    assert hypergraph.cut(hypergraph.weights(graph, graph).numpy()).tolist() == [
+        0,
+        1,
+        2,
+        1,
+        1,
+        2,
+        1,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("n", [0, 1, 4])
@@ -100,6 +122,8 @@ def test_no_edges():
         ("weights", (EDGES, [1, 2, 3, 4, 4]), "no vertex twice"),
         ("weights", (EDGES, range(5), [1.0]), r"needs \(4,\): a weight for each edge"),
         ("weights", (EDGES, range(5), {0: 1}), "edges must be one too"),
+        ("weights", (EDGES, range(5), [1, None, 1, 1]), "1 edge_weights are NaN or absent"),
+        ("induced", (np.array([[1, 2], [3, np.nan]]), [[1]]), "with an empty cell"),
         ("weights", (["ab"], ["a", "b"]), "'ab', but must be a collection of vertices"),
         ("weights", (EDGES, range(50)), "GiB of memory"),
         ("weights", (EDGES, range(1718)), "n is 1718"),

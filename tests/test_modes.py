@@ -11,6 +11,10 @@ def games(module):
     return tp.games if module is tp else module
 
 
+def neighbors(device):
+    return torch.tensor([[0, 2, 2, 1], [1, -1, 0, -1]], device=device)
+
+
 def scores(result):
     return result if isinstance(result, torch.Tensor) else result.scores
 
@@ -35,6 +39,15 @@ CASES = {
     "shapley_values": (lambda m, v: games(m).shapley_values(v), [(2, 8)]),
     "energy_by_order": (lambda m, v: games(m).energy_by_order(v), [(2, 8)]),
     "interactions": (lambda m, v: scores(games(m).interactions(v)), [(2, 8)]),
+    "conv_no_hops": (lambda m, *t: m.conv(*t, hops=0), [(2, 2, 4), (3, 2, 1)]),
+    "neighborhood_conv": (
+        lambda m, x, *t: m.neighborhood_conv(x, neighbors(x.device), *t),
+        [(2, 2, 3), (2, 2, 2), (2,)],
+    ),
+    "histogram_pool": (
+        lambda m, x, centers, widths: m.histogram_pool(x, centers, 1 + widths**2),
+        [(2, 2, 4), (2, 2), (2, 2)],
+    ),
     "spectral_pool": (lambda m, x: m.spectral_pool(x, 1), [(2, 8)]),
     "cardinality_mean": (lambda m, x: m.cardinality_pool(x), [(2, 8)]),
     "cardinality_amax": (lambda m, x: m.cardinality_pool(x, "amax"), [(2, 8)]),

@@ -167,8 +167,16 @@ def test_multiview_predicts_each_sample_alone_after_loading():
         "layers.0.weight": (16, 3, 2),
         "layers.1.weight": (16, 16, 2),
         "norm.mean": (5, 4),
-        "norm.variance": (5, 4),
+        "norm.deviation": (5, 4),
         "classifier.2.weight": (256, 392),
         "classifier.5.weight": (3, 256),
         "direct.weight": (3, 8),
     }
+
+
+def test_multiview_survives_half_precision_and_an_empty_batch():
+    model, x = tp.nn.MultiviewCNN(1, 2, n=5).half(), 300 * torch.rand(4, 1, 32).half()
+    x[..., 0] = 0
+    assert model(x[:0]).shape == (0, 2)
+    assert model(x).isfinite().all()
+    assert all(value.isfinite().all() for value in model.state_dict().values())

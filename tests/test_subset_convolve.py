@@ -34,10 +34,17 @@ def test_floats_agree_with_exact_integers_on_many_blocks(dtype, shape, low):
     assert_within(CONVOLUTION_LIMITS, tp.subset_convolve(f.to(dtype), g.to(dtype)), exact)
 
 
-def test_products_of_weights_add_their_weights():
-    a, b = 30 + torch.rand(2, 16, dtype=torch.float64)
+@pytest.mark.parametrize("logs", [torch.full((16,), 3.0), torch.linspace(-20, 20, 12)])
+def test_products_of_weights_add_their_weights_in_every_entry(logs):
+    a, b = (logs + torch.rand(2, len(logs), dtype=torch.float64)).exp()
     f, g, exact = tp.subset_sums(torch.stack([a, b, a + b]).log()).exp()
     torch.testing.assert_close(tp.subset_convolve(f, g), exact, rtol=1e-10, atol=0)
+
+
+def test_one_heavy_set_is_not_taken_for_heavy_elements():
+    f, g = torch.rand(2, 256, dtype=torch.float64)
+    f[0b11111] = 1e10
+    assert_within(CONVOLUTION_LIMITS, tp.subset_convolve(f, g), tp.reference.subset_convolve(f, g))
 
 
 def test_a_workspace_that_cannot_fit_is_refused(monkeypatch):

@@ -46,6 +46,9 @@ def test_repeats(dtype, repeats, combined):
 
 def test_a_fill_is_kept_whole_and_a_nan_leaves_its_repeats_alone():
     assert tp.from_table([[1]], [3], fill=0.5).tolist() == [0.5, 3]
+    for values in torch.tensor([3]), torch.tensor([3.0]).half():
+        assert tp.from_table([[1]], values, fill=-1e30).tolist() == [-1e30, 3]
+        assert tp.from_table([[1]], values, fill=values.min()).tolist() == [3, 3]
     signal = tp.from_table(FLAGS, [1, math.nan, math.nan, 5, 3], fill=math.nan, repeats="mean")
     np.testing.assert_array_equal(signal, [5, math.nan, 2, math.nan])
     assert tp.from_table(np.empty((0, 1)), [], fill=4).tolist() == [4, 4]

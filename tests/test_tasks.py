@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
-from triton_powerset.experiments import Task, tasks
+from triton_powerset.experiments import Split, Task, tasks
 
 
 @pytest.mark.parametrize("name", tasks.GENERATED)
@@ -96,3 +96,27 @@ def test_a_cut_keeps_every_sample_once():
     assert (len(kept.labels), len(held.labels)) == (60, 20)
     together = torch.cat([kept.signals, held.signals])
     assert sorted(together.tolist()) == sorted(split.signals.tolist())
+
+
+def test_a_split_of_arrays_without_a_channel_axis(tmp_path):
+    Split(np.eye(8), np.arange(8, dtype=np.int32)[:, None]).cut(0.5, np.int64(1)).save(tmp_path)
+    signals, labels = Task.load(tmp_path).test
+    assert torch.equal(signals, torch.eye(8)[labels, None])
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "message"),
+    [
+        ((4, 3, 2), [0, 1, 0, 1], "3 channels, but the files hold one"),
+        ((4, 2), [0, 1], "one label for each of the 4 rows"),
+        ((4, 2), [-1, 1, 1, 1], "must hold class numbers"),
+    ],
+)
+def test_a_split_that_would_lose_data_is_refused(tmp_path, shape, labels, message):
+    with pytest.raises(ValueError, match=message):
+        Split(torch.ones(shape), labels).cut(0.5).save(tmp_path)
+
+
+def test_one_folder_cannot_stand_for_two_tasks(data, failure):
+    (data / "dom4").rename(data / "mine")
+    assert "the same data" in failure("train", "--task", "dom4", "dom6", "--data", data / "mine")

@@ -13,9 +13,9 @@ from triton_powerset.experiments import MODELS, Recipe, Split, Task, tasks, trai
 SMALL = ["train", "--n", "4", "--samples", "40"]
 
 
-def dropout_model():
+def dropout_model(shift="difference"):
     torch.manual_seed(0)
-    layers = tp.nn.PowersetConv(1, 2, n=2), torch.nn.Dropout(), torch.nn.Flatten()
+    layers = tp.nn.PowersetConv(1, 2, n=2, shift=shift), torch.nn.Dropout(), torch.nn.Flatten()
     return torch.nn.Sequential(*layers, torch.nn.Linear(8, 2))
 
 
@@ -71,6 +71,7 @@ def test_a_checkpoint_of_format_1_still_opens(tmp_path):
         ({"recipe": Recipe(1)}, "has 2 epochs, more than the 1"),
         ({"task": fixed_task().train.cut()}, "whose data"),
         ({"model": torch.nn.Linear(4, 2)}, "is from another model"),
+        ({"model": dropout_model("union")}, "is from another model"),
     ],
 )
 def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path, change, message):

@@ -13,10 +13,12 @@ from triton_powerset._filtering import (
     subset_convolve,
 )
 from triton_powerset._lattice import plot_lattice
+from triton_powerset._neighborhoods import neighborhood_conv
 from triton_powerset._patterns import matched_pattern
 from triton_powerset._pooling import (
     avg_pool,
     cardinality_pool,
+    histogram_pool,
     max_pool,
     merge_pool,
     permute_elements,
@@ -48,6 +50,7 @@ __all__ = [
     "from_table",
     "games",
     "hadamard",
+    "histogram_pool",
     "hypergraph",
     "inverse_fourier",
     "kron_transform",
@@ -56,6 +59,7 @@ __all__ = [
     "membership",
     "merge_pool",
     "mobius",
+    "neighborhood_conv",
     "nn",
     "permute_elements",
     "plot_lattice",

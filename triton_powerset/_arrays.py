@@ -1,13 +1,17 @@
 """NumPy arrays as tensors, without a copy wherever torch can describe their memory."""
 
+import functools
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from triton_powerset import _checks
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def is_shareable(array: np.ndarray) -> bool:
@@ -33,6 +37,24 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     # NumPy has two names for uint64, and torch knows one.
     return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
+
+
+def also_for_arrays(function: Function) -> Function:
+    """If the first argument is an array, all arrays are taken as tensors, and an array returns."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not (arguments and isinstance(arguments[0], np.ndarray)):
+            return function(*arguments, **keywords)
+
+        def converted(value: Any) -> Any:
+            is_array = isinstance(value, np.ndarray)
+            return as_tensor(function.__name__, "an argument", value) if is_array else value
+
+        keywords = {name: converted(value) for name, value in keywords.items()}
+        return function(*map(converted, arguments), **keywords).numpy()
+
+    return cast(Function, call)
 
 
 def table(call: str, name: str, values: Any) -> Tensor:

@@ -39,6 +39,12 @@ def real_valued(call: str, name: str, value: Any) -> None:
         raise TypeError(f"{call}: {name} has dtype {value.dtype}, but must be real")
 
 
+def indices(call: str, name: str, value: Any) -> None:
+    tensor(call, name, value)
+    if value.dtype not in INTEGERS:
+        raise TypeError(f"{call}: {name} has dtype {value.dtype}, but needs integers")
+
+
 def floating(call: str, name: str, value: Any) -> None:
     tensor(call, name, value)
     if value.dtype not in FLOATS:

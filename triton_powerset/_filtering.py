@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Factor
-from triton_powerset import _checks
+from triton_powerset import _arrays, _checks
 from triton_powerset._shifts import SHIFTS, ShiftName, spectrum_dtype
 from triton_powerset._taps import tap_count
 from triton_powerset._transforms import inverse_fourier
@@ -35,13 +35,11 @@ def conv(
     tensor([[0., 1., 0., 1.]])
     """
     _checks.choice("conv", "shift", shift, SHIFTS)
-    _check_layer("conv", x, "weight", weight, bias)
+    check_layer("conv", x, "weight", weight, bias)
     n = _checks.ground_set("conv", x)
     hops = operator.index(_checks.integer("conv", "hops", hops, least=0))
     _check_taps(operator.index(weight.shape[2]), n, hops)
     x, weight = _autocast(x), _autocast(weight)
-    if hops == 0:
-        weight, hops = torch.nn.functional.pad(weight, (0, n)), 1
     arguments = weight, None if bias is None else _autocast(bias), shift, hops, bool(relu)
     return conv_op(x, *arguments) if x.ndim == 3 else conv_op(x[None], *arguments)[0]
 
@@ -54,7 +52,7 @@ def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     >>> tp.diagonal_filter(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.ones(1, 2, 2))
     tensor([[4., 6.]])
     """
-    _check_layer("diagonal_filter", x, "response", response, None)
+    check_layer("diagonal_filter", x, "response", response, None)
     _check_response("diagonal_filter", x, response)
     return _mix_channels(_autocast(x), _autocast(response))
 
@@ -70,13 +68,14 @@ def spectral_conv(
     tensor([[1., 2., 3., 4.]])
     """
     _checks.choice("spectral_conv", "shift", shift, SHIFTS)
-    _check_layer("spectral_conv", x, "response", response, bias)
+    check_layer("spectral_conv", x, "response", response, bias)
     wide = spectrum_dtype(SHIFTS[shift], _check_response("spectral_conv", x, response), x.dtype)
     spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
     y = inverse_fourier(spectrum, shift)
     return (y if bias is None else y + bias[:, None]).to(_autocast_dtype(x))
 
 
+@_arrays.also_for_arrays
 def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor:
     """`y = Σ h[Q] · (x shifted by Q)` over all sets Q. Leading axes broadcast.
 
@@ -106,6 +105,7 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     return low + (high << 64 - n)
 
 
+@_arrays.also_for_arrays
 def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
     """`y[A] = Σ f[B] · g[A∖B]` over the subsets B of A. Leading axes broadcast.
 
@@ -145,7 +145,7 @@ def _check_pair(call: str, first: str, x: Any, second: str, h: Any) -> int:
     return n
 
 
-def _check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
+def check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
     _checks.floating(call, "x", x)
     _checks.floating(call, name, weight)
     _check_like(call, x, name, weight)

@@ -1,16 +1,18 @@
 """Poolings. They act on the last axis, and the remaining elements keep their order."""
 
+import math
 from collections.abc import Iterable
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import transposed
+from powerset_kernels.factors import compute_dtype, transposed
 from triton_powerset import _checks
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
 from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.histogram import bump_moments
 
 Reduction = Literal["mean", "sum", "amax"]
 REDUCTIONS = get_args(Reduction)
@@ -71,6 +73,31 @@ def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
     _checks.choice("cardinality_pool", "reduce", reduce, REDUCTIONS)
     _ground_set("cardinality_pool", x)
     return reduce_by_size(x, reduce).to(x.dtype)
+
+
+def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
+    """`(..., channels, bins)`: the mean over the subsets of `exp(-(x - center)² / width²)`.
+
+    `x` is `(..., channels, 2^n)`. `centers` and `widths` are `(channels, bins)`.
+
+    >>> x = torch.tensor([[0.0, 0.0, 0.0, 9.0]])
+    >>> tp.histogram_pool(x, torch.tensor([[0.0, 9]]), torch.ones(1, 2))
+    tensor([[0.7500, 0.2500]])
+    """
+    n = _ground_set("histogram_pool", x)
+    for name, tensor in ("centers", centers), ("widths", widths):
+        _checks.floating("histogram_pool", name, tensor)
+        _checks.same_device("histogram_pool", x, name, tensor)
+    if x.ndim < 2 or centers.shape[:-1] != x.shape[-2:-1] or widths.shape != centers.shape:
+        raise ValueError(
+            f"histogram_pool: x, centers and widths have the shapes {tuple(x.shape)}, "
+            f"{tuple(centers.shape)} and {tuple(widths.shape)}, but need (..., channels, 2^n) and "
+            "twice (channels, bins)"
+        )
+    wide = compute_dtype(x.dtype)
+    bins = torch.stack([centers.to(wide), 1 / widths.to(wide)], -1)
+    sums = bump_moments(x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), None, bins, 1)
+    return (sums.reshape(*x.shape[:-2], *centers.shape) / 2**n).to(x.dtype)
 
 
 def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:

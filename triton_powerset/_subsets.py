@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from triton_powerset import _checks
+from triton_powerset import _arrays, _checks
 from triton_powerset.ops import sums
 
 
@@ -29,20 +29,20 @@ def subset_elements(index: int | Tensor) -> tuple[int, ...]:
     return tuple(element for element in range(mask.bit_length()) if mask >> element & 1)
 
 
+@_arrays.also_for_arrays
 def membership(indices: Tensor, n: int) -> Tensor:
     """`(..., n)`: whether each element is in the subset of each index.
 
     >>> tp.membership(torch.tensor([1, 6]), 3).int().tolist()
     [[1, 0, 0], [0, 1, 1]]
     """
-    _checks.tensor("membership", "indices", indices)
-    if indices.dtype not in _checks.INTEGERS:
-        raise TypeError(f"membership: indices has dtype {indices.dtype}, but needs integers")
+    _checks.indices("membership", "indices", indices)
     n = _checks.integer("membership", "n", n, least=0)
     _checks.addressable("membership", n)
     return indices.long()[..., None] & 1 << torch.arange(n, device=indices.device) != 0
 
 
+@_arrays.also_for_arrays
 def subset_sums(values: Tensor) -> Tensor:
     """From `(..., n)` to `(..., 2^n)`: the sum of the values of each subset's elements.
 

@@ -42,15 +42,23 @@ def from_table(
     _checks.addressable("from_table", n)
     sets = _indices(flags).to(table.device)
     _check_rows(sets, table, n, fill, repeats)
-    is_whole = fill is None or _checks.real("from_table", "fill", fill).is_integer()
-    if not table.is_floating_point():
-        table = table.long() if is_whole and repeats != "mean" else table.double()
+    if fill is not None:
+        fill = _checks.real("from_table", "fill", fill.item() if isinstance(fill, Tensor) else fill)
+    table = table.to(_result_dtype(table.dtype, fill or 0.0, repeats))
     _checks.signals_fit("from_table", count, n, 8, table.device)
     signals = table.new_empty(count, 2**n)
     for index, column in enumerate(table.reshape(len(table), count).T):
         known = ~column.isnan()
         signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
     return signals.view(*table.shape[1:], 2**n)
+
+
+def _result_dtype(dtype: torch.dtype, fill: float, repeats: str | None) -> torch.dtype:
+    """float64 wherever the values' own type could not hold a fill or a mean."""
+    if dtype.is_floating_point:
+        return torch.float64 if torch.finfo(dtype).max < abs(fill) < math.inf else dtype
+    is_whole = fill.is_integer() and abs(fill) < 2**63 and repeats != "mean"
+    return torch.int64 if is_whole else torch.float64
 
 
 def _differ(first: Any, second: Any) -> bool:

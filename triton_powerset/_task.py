@@ -9,27 +9,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from triton_powerset import _checks
+from triton_powerset import _arrays, _checks
 
 Folder = str | os.PathLike[str]
 
 
 class Split(NamedTuple):
-    signals: Tensor  # (samples, 1, 2^n), float32
+    signals: Tensor  # (samples, channels, 2^n)
     labels: Tensor  # (samples,), counting from 0
+
+    def checked(self, signal_name: str = "signals", label_name: str = "labels") -> "Split":
+        """As tensors that a model can take: float32 with a channel axis, and int64."""
+        signals = _arrays.table("Split", signal_name, self.signals)
+        labels = _arrays.table("Split", label_name, self.labels).double()
+        if signals.ndim not in (2, 3) or not signals.numel() or signals.shape[-1].bit_count() != 1:
+            raise ValueError(
+                f"{signal_name} has shape {tuple(signals.shape)}, but needs (samples, 2^n) or "
+                "(samples, channels, 2^n)"
+            )
+        if labels.shape not in ((len(signals),), (len(signals), 1)):
+            raise ValueError(
+                f"{label_name} has shape {tuple(labels.shape)}, but needs one label for each of "
+                f"the {len(signals)} rows of {signal_name}"
+            )
+        if not (signals := signals.float()).isfinite().all():
+            raise ValueError(f"{signal_name} must hold finite real numbers only")
+        if (labels < 0).any() or (labels % 1).any():
+            raise ValueError(f"{label_name} must hold class numbers 0, 1, 2, …")
+        return Split(signals.reshape(len(signals), -1, signals.shape[-1]), labels.long().flatten())
 
     def cut(self, share: float = 0.2, seed: int | None = 0) -> "Task":
         """Holds out a random `share` for testing. Without a seed, it is the last samples."""
-        count = len(self.labels)
+        signals, labels = self.checked()
+        count = len(labels)
         kept = count - round(count * _checks.real("cut", "share", share))
         if not 0 < kept < count:
             raise ValueError(f"holding out {share:.0%} of {count} samples leaves one part empty")
         parts: tuple[slice | Tensor, ...] = slice(kept), slice(kept, None)
         if seed is not None:
-            parts = torch.randperm(count, generator=torch.Generator().manual_seed(seed)).split(
-                [kept, count - kept]
-            )
-        return Task(*(Split(self.signals[part], self.labels[part]) for part in parts))
+            generator = torch.Generator().manual_seed(_checks.integer("cut", "seed", seed))
+            parts = torch.randperm(count, generator=generator).split([kept, count - kept])
+        return Task(*(Split(signals[part], labels[part]) for part in parts))
 
 
 class Task(NamedTuple):
@@ -44,6 +64,9 @@ class Task(NamedTuple):
     def classes(self) -> int:
         return max(int(split.labels.max()) for split in self) + 1
 
+    def checked(self) -> "Task":
+        return Task(*(Split(*split).checked() for split in self))
+
     def checksum(self) -> int:
         total = 0
         for tensor in *self.train, *self.test:
@@ -52,10 +75,13 @@ class Task(NamedTuple):
 
     def save(self, folder: Folder) -> None:
         """Writes `data_train.npy`, `labels_train.npy` and the same for `test`."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, (signals, labels) in self._asdict().items():
-            np.save(Path(folder, f"data_{name}.npy"), signals[:, 0].numpy(force=True))
-            np.save(Path(folder, f"labels_{name}.npy"), labels.numpy(force=True))
+        task, folder = self.checked(), Path(folder).expanduser()
+        if (channels := max(split.signals.shape[1] for split in task)) > 1:
+            raise ValueError(f"save: the signals have {channels} channels, but the files hold one")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, (signals, labels) in task._asdict().items():
+            np.save(folder / f"data_{name}.npy", signals[:, 0].numpy(force=True))
+            np.save(folder / f"labels_{name}.npy", labels.numpy(force=True))
 
     @staticmethod
     def load(folder: Folder) -> "Task":
@@ -79,29 +105,21 @@ def read_splits(places: list[tuple[Path, str]]) -> list[Split]:
 
 def _read_split(signal_file: Path, label_file: Path) -> Split:
     signals, labels = _read_array(signal_file), _read_array(label_file)
-    if signals.ndim != 2 or not signals.size or signals.shape[1].bit_count() != 1:
-        raise ValueError(f"{signal_file} has shape {signals.shape}, but needs (samples, 2^n)")
-    if labels.shape not in ((len(signals),), (len(signals), 1)):
+    if signals.ndim != 2:
         raise ValueError(
-            f"{label_file} has shape {labels.shape}, but needs one label for each of "
-            f"the {len(signals)} rows of {signal_file.name}"
+            f"{signal_file} has shape {tuple(signals.shape)}, but needs (samples, 2^n)"
         )
-    if (labels < 0).any() or (labels % 1).any():
-        raise ValueError(f"{label_file} must hold class numbers 0, 1, 2, …")
-    return Split(
-        torch.from_numpy(signals.astype(np.float32, order="C"))[:, None],
-        torch.from_numpy(labels.astype(np.int64)).flatten(),
-    )
+    return Split(signals, labels).checked(str(signal_file), str(label_file))
 
 
-def _read_array(file: Path) -> np.ndarray:
-    if not file.is_file():
+def _read_array(file: Path) -> Tensor:
+    if not (file := file.expanduser()).is_file():
         raise FileNotFoundError(f"{file} is missing")
     try:
         with file.open("rb") as stream:
             array = np.lib.format.read_array(stream)
     except ValueError as error:
         raise ValueError(f"{file} is not a whole .npy file of numbers: {error}") from error
-    if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
+    if array.dtype.kind not in "fiub":
         raise ValueError(f"{file} must hold finite real numbers only")
-    return array
+    return torch.from_numpy(array.astype(np.float32, order="C"))

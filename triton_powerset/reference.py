@@ -7,10 +7,12 @@ differentiable. Complex input gives complex128.
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
+
+Function = Callable[[Tensor], Tensor]
 
 MAX_ELEMENTS = 12  # one matrix is then 128 MiB
 
@@ -124,6 +126,50 @@ def hypercube_conv(
     return sum(terms, _column(bias, x))
 
 
+def symmetric_conv(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, shift: str = "difference"
+) -> Tensor:
+    """`nn.SymmetricConv`: `conv` with the weight `weight[o, i, |Q|]` for the tap Q."""
+    sizes = [q.bit_count() for q in range(x.shape[-1]) if q.bit_count() < weight.shape[-1]]
+    return conv(x, _wide(weight)[..., sizes], bias, shift=shift, hops=weight.shape[-1] - 1)
+
+
+def neighborhood_conv(
+    x: Tensor, neighbors: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """One dense matrix of the graph for each tap."""
+    matrices = neighbors[..., None] == torch.arange(x.shape[-1], device=x.device)
+    terms = (_wide(weight)[..., tap] @ _apply(matrix, x) for tap, matrix in enumerate(matrices))
+    return sum(terms, _column(bias, x))
+
+
+def set_linear(x: Tensor, own: Tensor, mean: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`nn.SetLinear`, with a dense matrix for the mean over the elements."""
+    averaging = _wide(x).new_ones(x.shape[-2], x.shape[-2]) / x.shape[-2]
+    return _apply(own, x) + averaging @ _apply(mean, x) + _column(bias, x).reshape(-1)
+
+
+def deep_sets_table(x: Tensor, psi: Function, phi: Function) -> Tensor:
+    """`nn.DeepSetsTable`, one subset at a time."""
+    n = x.shape[-2]
+    subsets = ([e for e in range(n) if a >> e & 1] for a in range(2**n))
+    return torch.stack([phi(psi(x[..., subset, :]).sum(-2)) for subset in subsets], -1)
+
+
+def powerset_rnn(x: Tensor, a: Function, b: Function, c: Function) -> tuple[Tensor, Tensor]:
+    """`nn.PowersetRNN` with its default activations and the filters A, B and C, step by step."""
+    state, outputs = 0 * a(x[:, 0]), []
+    for step in x.unbind(1):
+        state = (a(step) + b(state)).tanh()
+        outputs.append(c(state))
+    return torch.stack(outputs, 1), state
+
+
+def vertex_patterns(w: Tensor) -> Tensor:
+    sets, n = torch.arange(w.shape[-1], device=w.device), _elements(w)
+    return torch.stack([cardinality_pool(w * (sets >> e & 1), "sum") for e in range(n)], -2)
+
+
 def matched_pattern(h: Tensor, subset: Iterable[int], *, shift: str = "difference") -> Tensor:
     """The responses at `subset` to each unit signal, scaled to norm 1."""
     a, b = _pairs(h)
@@ -168,6 +214,11 @@ def cardinality_pool(x: Tensor, reduce: str = "mean") -> Tensor:
     sizes = range(_elements(x) + 1)
     layers = ([a for a in range(x.shape[-1]) if a.bit_count() == size] for size in sizes)
     return torch.stack([getattr(_wide(x)[..., sets], reduce)(-1) for sets in layers], -1)
+
+
+def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
+    distances = (_wide(x).unsqueeze(-2) - _wide(centers)[..., None]) / _wide(widths)[..., None]
+    return (-(distances**2)).exp().mean(-1)
 
 
 def permute_elements(x: Tensor, order: Sequence[int]) -> Tensor:

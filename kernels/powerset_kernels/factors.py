@@ -44,6 +44,10 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
+# From this many widths away, a bump is zero even in float64.
+BUMP_REACH = 28.0
+
+
 class Shift(NamedTuple):
     """A one-element shift and the transform that diagonalises it."""
 

@@ -1,5 +1,6 @@
 """The file that lets a run go on after an interruption."""
 
+import copy
 import os
 import pickle
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ import torch
 from torch import nn
 
 _FORMAT = 1
+# Another device, or TF32, changes logits by less.
+_SAME_LOGITS = 5e-3
 
 
 @dataclass
@@ -18,6 +21,7 @@ class Checkpoint:
     settings: dict[str, Any]  # all that must be the same for the run to go on
     model: nn.Module
     optimizer: torch.optim.Optimizer
+    probe: torch.Tensor  # a few signals, whose logits tell apart models with weights of one shape
 
     def restore(self, most_epochs: int) -> list[dict[str, Any]]:
         """Loads the model and the optimizer, and returns the finished epochs."""
@@ -37,7 +41,11 @@ class Checkpoint:
             raise self._refusal("is from another model")
         if (done := len(stored["epochs"])) > most_epochs:
             raise self._refusal(f"has {done} epochs, more than the {most_epochs} asked for")
+        before = copy.deepcopy(self.model.state_dict())
         self.model.load_state_dict(stored["model"])
+        if torch.dist(self._logits(), stored["logits"]) > _SAME_LOGITS * stored["logits"].norm():
+            self.model.load_state_dict(before)
+            raise self._refusal("is from another model")
         self.optimizer.load_state_dict(stored["optimizer"])
         return stored["epochs"]
 
@@ -47,6 +55,7 @@ class Checkpoint:
             "settings": self.settings,
             "epochs": epochs,
             "model": self.model.state_dict(),
+            "logits": self._logits(),
             "optimizer": self.optimizer.state_dict(),
         }
         # An interruption leaves the last whole file in place.
@@ -56,6 +65,10 @@ class Checkpoint:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(self.file)
+
+    @torch.no_grad()
+    def _logits(self) -> torch.Tensor:
+        return self.model.eval()(self.probe).cpu()
 
     def _refusal(self, cause: str) -> ValueError:
         return ValueError(f"{self.file} {cause}. Move it, or keep this run's checkpoint elsewhere")

@@ -44,11 +44,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.checkpoints:  # the other files may be meant for this folder
+        options.checkpoints.mkdir(parents=True, exist_ok=True)
     _options.check_outputs(options.json, options.plot)
     _check_sources(options)
     _keep_freed_memory()
     # All before the first run, so that a missing file or a model too large shows at once.
     loaded = {name: _load(name, options) for name in options.task}
+    if len(loaded) > 1 and len({task.checksum() for task in loaded.values()}) < len(loaded):
+        raise ValueError(f"{options.data} gives two tasks the same data. --data needs {_SOURCE}")
     models = dict.fromkeys(options.model)
     cells = [_empty_cell(*task, model, options) for task in loaded.items() for model in models]
     split = "validation" if options.validate else "test"
@@ -103,7 +107,9 @@ def _empty_cell(name: str, task: Task, model: str, options: argparse.Namespace) 
         weight_bytes = sum(weight.nbytes for weight in build(task.classes, task.n).parameters())
     # With their gradients and Adam's two moments.
     _checks.memory(model, f"its weights for n={task.n}", 4 * weight_bytes, options.device)
-    return Cell(name, model, task.n, recipe._replace(epochs=options.epochs or recipe.epochs), {})
+    samples = {part: len(split.labels) for part, split in task._asdict().items()}
+    recipe = recipe._replace(epochs=options.epochs or recipe.epochs)
+    return Cell(name, model, task.n, samples, recipe, {})
 
 
 def _run_once(

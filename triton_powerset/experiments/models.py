@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-from triton_powerset._pooling import cardinality_pool
 from triton_powerset.experiments.training import PAPER_RECIPE, Recipe
+from triton_powerset.hypergraph import vertex_patterns
 from triton_powerset.nn import HypercubeConv, MultiviewCNN, PowersetConv
 from triton_powerset.nn._models import ConvClassifier, Readout, mlp
 
@@ -42,9 +41,7 @@ class _SortedDegrees(nn.Module):
     """Each element's total over its sets of each size, with the largest elements first."""
 
     def forward(self, x: Tensor) -> Tensor:
-        n = x.shape[-1].bit_length() - 1
-        having = (x.unflatten(-1, (-1, 2, 2**e))[..., 1, :].flatten(-2) for e in range(n))
-        degrees = torch.cat([cardinality_pool(sets, "sum") for sets in having], -2)
+        degrees = vertex_patterns(x[..., 0, :])[..., 1:]
         order = degrees.sum(-1, keepdim=True).argsort(dim=-2, descending=True, stable=True)
         return degrees.take_along_dim(order, -2).asinh().flatten(-2)
 

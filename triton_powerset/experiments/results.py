@@ -16,6 +16,7 @@ class Cell(NamedTuple):
     task: str
     model: str
     n: int
+    samples: dict[str, int]  # in each split
     recipe: Recipe
     runs: dict[int, list[Epoch]]  # by seed
 

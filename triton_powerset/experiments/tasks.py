@@ -59,7 +59,7 @@ def _labels(
     n = _checks.integer(task, "n", n, least=1)
     count = classes * _checks.integer(task, "samples_per_class", samples_per_class, least=1)
     _checks.signals_fit(task, count, n, value_bytes=8)  # with a temporary of the same size
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(_checks.integer(task, "seed", seed))
     return torch.randperm(count, generator=generator) % classes, generator
 
 
@@ -73,7 +73,7 @@ def coauth10(data: Folder) -> Task:
 def _published(name: str) -> Callable[[Folder], Task]:
     def load(data: Folder) -> Task:
         """`data` is the authors' `data` folder, or the task's own folder, under any name."""
-        folder = Path(data)
+        folder = Path(data).expanduser()
         is_other_task = folder.resolve().name in {"congress10", "dom4", "dom6"} - {name}
         is_own = (folder / "data_train.npy").exists() and not is_other_task
         return Task.load(folder if is_own else folder / name)

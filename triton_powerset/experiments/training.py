@@ -52,16 +52,19 @@ def train(
     and its epochs are reported first.
     """
     _checks.integer("train", "recipe.epochs", recipe.epochs, least=1)
-    device = next(model.parameters()).device
+    seed, device = _checks.integer("train", "seed", seed), next(model.parameters()).device
+    task = task.checked()
+    training, test = (Split(*(tensor.to(device) for tensor in split)) for split in task)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
     epochs: list[Epoch] = []
     if checkpoint is not None:
         settings = {"data": task.checksum(), "seed": seed, "recipe": list(recipe[1:])}
-        store = checkpoints.Checkpoint(Path(checkpoint), settings, model, optimizer)
+        store = checkpoints.Checkpoint(
+            Path(checkpoint), settings, model, optimizer, test.signals[:8]
+        )
         epochs = [Epoch(**stored) for stored in store.restore(recipe.epochs)]
     yield from epochs
 
-    training, test = (Split(*(tensor.to(device) for tensor in split)) for split in task)
     while len(epochs) < recipe.epochs and not (epochs and epochs[-1].diverged):
         start = time.perf_counter()
         optimizer.param_groups[0]["lr"] = recipe.learning_rate * recipe.decay ** len(epochs)

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +15,13 @@ class Game(NamedTuple):
 
     @classmethod
     def of(cls, call: str, v: Any) -> "Game":
-        is_array = isinstance(v, np.ndarray)
-        signal = _arrays.as_tensor(call, "v", v) if is_array else v
-        _checks.real_valued(call, "v", signal)
-        return cls(signal, _checks.ground_set(call, signal, name="v"), is_array)
+        is_array = not isinstance(v, Tensor)
+        signal = _arrays.table(call, "v", v)
+        n = _checks.ground_set(call, signal, name="v")
+        if not signal.is_floating_point() and signal.itemsize == 8:
+            # float64 cannot hold these, and no answer depends on a constant.
+            signal = signal.long() - signal[..., :1].long()
+        return cls(signal, n, is_array)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -29,9 +31,7 @@ class Game(NamedTuple):
 
     def centered(self, dtype: torch.dtype) -> Tensor:
         """`v - v[∅]`, so that a large constant costs no precision."""
-        v = self.v if self.v.is_floating_point() else self.v.long()
-        wide = dtype if v.is_floating_point() else v.dtype
-        return (v.to(wide) - v[..., :1].to(wide)).to(dtype)
+        return self.v.to(dtype) - self.v[..., :1].to(dtype)
 
     def answer(self, result: Tensor) -> Any:
         result = result.to(self.dtype) if result.is_floating_point() else result

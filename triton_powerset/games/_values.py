@@ -45,7 +45,8 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    centered = game.centered(compute_dtype(game.dtype))
+    wide = compute_dtype(game.dtype)
+    centered = game.centered(wide if game.v.is_floating_point() else torch.float64).to(wide)
     # The shares do not depend on the scale, and on this one the squares stay in range.
     largest = torch.linalg.vector_norm(centered.detach(), math.inf, -1, keepdim=True)
     unit = centered / largest.masked_fill(largest == 0, 1)

@@ -51,9 +51,9 @@ def _integers(file: Path) -> list[int]:
     need = f"read_benson: {file} must have one integer on each line"
     try:
         with warnings.catch_warnings(action="error", category=UserWarning):  # about an empty file
-            column = np.loadtxt(file, np.int64, ndmin=2, encoding="utf-8-sig")
+            column = np.loadtxt(file, np.int64, comments=None, ndmin=2, encoding="utf-8-sig")
     except (ValueError, UserWarning, OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{need}: {error}") from error
+        raise ValueError(f"{need}, where the first is row 0: {error}") from error
     if column.shape[1] != 1:
         raise ValueError(f"{need}, but has {column.shape[1]}")
     return column[:, 0].tolist()

@@ -1,6 +1,6 @@
 """Users' edges, checked and indexed by vertex."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _checks
+
+_EMPTY_CELLS = {"nan", "None", "<NA>"}
 
 Vertices = Iterable[Hashable]
 Edges = Iterable[Vertices] | Mapping[Any, Vertices]
@@ -21,9 +23,12 @@ def vertex_list(call: str, name: str, vertices: Any) -> list[Any]:
     if isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable):
         raise TypeError(f"{call}: {name} is {vertices!r}, but must be a collection of vertices")
     listed = list(vertices)
-    if any(issubclass(kind, Tensor) for kind in set(map(type, listed))):
+    kinds = set(map(type, listed)) - {int, str}
+    if any(issubclass(kind, Tensor) for kind in kinds):
         # Tensors hash by identity, so two that are equal would be two vertices.
         listed = [vertex.item() if isinstance(vertex, Tensor) else vertex for vertex in listed]
+    if kinds and any(str(vertex) in _EMPTY_CELLS for vertex in listed if type(vertex) is not str):
+        raise ValueError(f"{call}: {name} is {listed}, with an empty cell. Leave padding out")
     if isinstance(vertices, set | frozenset):
         try:
             listed.sort()
@@ -42,10 +47,12 @@ def ground_set(call: str, name: str, vertices: Any) -> list[Any]:
 def rows(call: str, name: str, edges: Any) -> Iterable[Any]:
     if hasattr(edges, "columns"):
         raise TypeError(f"{call}: {name} is a table. Pass its rows, as {name}.values")
-    if hasattr(edges, "members"):  # xgi's view of edges maps to their attributes
+    edges = getattr(edges, "edges", edges)
+    # The views of xgi and NetworkX are mappings too, but to the attributes of the edges.
+    if hasattr(edges, "members"):
         return edges.members()
     _checks.collection(call, name, edges)
-    return edges.values() if isinstance(edges, Mapping) else edges
+    return edges.values() if isinstance(edges, Mapping) and not isinstance(edges, Set) else edges
 
 
 def edge_lists(call: str, edges: Edges) -> list[list[Any]]:

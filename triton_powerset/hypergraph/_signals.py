@@ -39,20 +39,27 @@ def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tenso
 def _edge_weights(edges: Edges, edge_weights: Any, count: int) -> Tensor:
     if edge_weights is None:
         return torch.ones(count)
-    if isinstance(edge_weights, Mapping):
-        if not isinstance(edges, Mapping) or edges.keys() - edge_weights.keys():
-            raise ValueError(
-                "weights: edge_weights is a mapping, so edges must be one too, "
-                "with a weight for each of its keys"
-            )
-        edge_weights = [edge_weights[key] for key in edges]
+    if hasattr(edges, "keys") and hasattr(edge_weights, "keys"):  # mappings, or pandas' series
+        keys, known = list(edges.keys()), list(edge_weights.keys())
+        if absent := set(keys) - set(known):
+            raise ValueError(f"weights: edge_weights has no key {absent.pop()!r}, which edges has")
+        if keys != known or isinstance(edge_weights, Mapping):
+            edge_weights = [edge_weights[key] for key in keys]
+    elif isinstance(edge_weights, Mapping):
+        raise ValueError("weights: edge_weights is a mapping, so edges must be one too")
     values = _arrays.table("weights", "edge_weights", edge_weights)
     if isinstance(edge_weights, list | tuple) and values.is_floating_point():
         values = values.to(torch.get_default_dtype())
     _checks.shape("weights", "edge_weights", values, (count,), "a weight for each edge")
+    if len(unknown := values.isnan().nonzero()):
+        raise ValueError(
+            f"weights: {len(unknown)} edge_weights are NaN or absent, such as that of edge "
+            f"number {int(unknown[0])}"
+        )
     return values
 
 
+@_arrays.also_for_arrays
 def association(w: Tensor) -> Tensor:
     """The total weight of the edges inside each set.
 
@@ -63,6 +70,7 @@ def association(w: Tensor) -> Tensor:
     return zeta(w)
 
 
+@_arrays.also_for_arrays
 def cut(w: Tensor) -> Tensor:
     """The total weight of the edges that meet both a set and its complement.
 

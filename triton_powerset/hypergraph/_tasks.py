@@ -51,7 +51,8 @@ def closure_task(
     """
     n = _checks.integer("closure_task", "n", n, least=2)
     _checks.choice("closure_task", "extend", extend, ("clique", "random"))
-    incidence, draws = Incidence("closure_task", edges), random.Random(seed)
+    draws = random.Random(_checks.integer("closure_task", "seed", seed))
+    incidence = Incidence("closure_task", edges)
     closed = _of_size(incidence, n, "the hypergraph")
     extended = _extended(incidence, _of_size(incidence, n - 1, "the hypergraph"), extend, draws)
     if not (opened := list(islice(extended, len(closed)))):

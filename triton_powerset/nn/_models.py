@@ -38,7 +38,7 @@ class ConvClassifier(nn.Module):
         if _checks.integer(call, "n", n, least=0) <= len(channels) and pool:
             raise ValueError(
                 f"{call}: n is {n}, but {len(channels)} poolings need at least "
-                f"{len(channels) + 1} elements. Use fewer layers, or a model without pooling"
+                f"{len(channels) + 1} elements. Use a model without pooling, or fewer layers"
             )
         self.readout = readout
         self.features = nn.Sequential()

@@ -6,6 +6,7 @@ from itertools import cycle
 import torch
 from torch import Tensor, nn
 
+from powerset_kernels.factors import compute_dtype
 from triton_powerset import _checks
 from triton_powerset._pooling import cardinality_pool
 from triton_powerset._shifts import ShiftName
@@ -78,9 +79,9 @@ class MultiviewCNN(nn.Module):
         if x.ndim == 2:
             return self.forward(x[None])[0]
         # Counts and spectra have long tails.
-        views = self.norm(torch.cat(self._views(x), 1))
-        magnitudes = views.abs().log1p()
-        maps = [magnitudes, magnitudes.copysign(views)]
+        views = self.norm(torch.cat(self._views(x.to(compute_dtype(x.dtype))), 1))
+        magnitudes = views.abs().log1p().to(self.direct.weight.dtype)
+        maps = [magnitudes, magnitudes.copysign(views.detach()).to(magnitudes.dtype)]
         features = maps[1][:, : _FILTERED_VIEWS * self.in_channels]
         for layer in self.layers:
             maps.append(features := layer(features))
@@ -104,20 +105,22 @@ class _CardinalityNorm(nn.Module):
     """Standardises each channel on the sets of each size, by running statistics in both modes."""
 
     mean: Tensor
-    variance: Tensor
+    deviation: Tensor  # a variance would overflow in float16
     batches: Tensor
 
     def __init__(self, channels: int, n: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(channels, n + 1))
-        self.register_buffer("variance", torch.ones(channels, n + 1))
+        self.register_buffer("deviation", torch.ones(channels, n + 1))
         self.register_buffer("batches", torch.tensor(0))
 
     def forward(self, x: Tensor) -> Tensor:
-        rate = (1 / self.batches.add_(1)).clamp(min=0.01).to(self.mean) if self.training else None
-        if rate is not None:
-            self.mean.lerp_(cardinality_pool(x.detach().mean(0)).to(rate), rate)
-        centered = x - spread_by_size(self.mean, "sum")
-        if rate is not None:
-            self.variance.lerp_(cardinality_pool(centered.detach().square().mean(0)), rate)
-        return centered * spread_by_size((self.variance + 1e-12).rsqrt(), "sum")
+        mean, variance = self.mean.to(x.dtype), self.deviation.to(x.dtype).square()
+        if self.training and len(x):
+            rate = (1 / self.batches.add_(1)).clamp(min=0.01).to(x.dtype)
+            mean = mean.lerp(cardinality_pool(x.detach().mean(0)), rate)
+            squares = (x.detach() - spread_by_size(mean, "sum")).square_()
+            variance = variance.lerp(cardinality_pool(squares.mean(0)), rate)
+            self.mean.copy_(mean)
+            self.deviation.copy_(variance.sqrt())
+        return (x - spread_by_size(mean, "sum")) * spread_by_size((variance + 1e-12).rsqrt(), "sum")

@@ -1,12 +1,15 @@
 """One module for each pooling."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from triton_powerset import _checks, _pooling
 from triton_powerset._shifts import SHIFTS, ShiftName
+from triton_powerset.nn._conv import Device
 
 
 class _Pooling(nn.Module):
@@ -81,6 +84,49 @@ class PermuteElements(_Pooling):
 
     def __init__(self, order: Iterable[int]) -> None:
         super().__init__(order=_integers("PermuteElements", "order", order))
+
+
+class HistogramPool(nn.Module):
+    """`tp.histogram_pool` with learned `centers` and `log_widths`, so that widths stay positive.
+
+    The bins start as equal parts of the range from `low` to `high`.
+
+    >>> tp.nn.HistogramPool(4, bins=6)(torch.randn(8, 4, 1024)).shape
+    torch.Size([8, 4, 6])
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        bins: int = 8,
+        low: float = -2.0,
+        high: float = 2.0,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.channels = _checks.integer("HistogramPool", "channels", channels, least=1)
+        self.bins = _checks.integer("HistogramPool", "bins", bins, least=1)
+        self.low = _checks.real("HistogramPool", "low", low)
+        self.high = _checks.real("HistogramPool", "high", high)
+        if not 0 < self.high - self.low < math.inf:
+            raise ValueError(f"HistogramPool: low is {low} and high is {high}, but they must rise")
+        self.centers = nn.Parameter(torch.empty(channels, bins, device=device, dtype=dtype))
+        self.log_widths = nn.Parameter(torch.empty_like(self.centers))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        width = (self.high - self.low) / self.bins
+        self.centers.copy_(self.low + width * (torch.arange(self.bins, device="cpu") + 0.5))
+        self.log_widths.fill_(math.log(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _pooling.histogram_pool(x, self.centers, self.log_widths.exp())
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, bins={self.bins}, low={self.low}, high={self.high}"
 
 
 def _integers(call: str, name: str, values: Iterable[int]) -> tuple[int, ...]:

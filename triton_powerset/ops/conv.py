@@ -34,7 +34,7 @@ class Conv(Primitive):
         hops: int,
         relu: bool,
     ) -> None:
-        if hops == 1:
+        if hops <= 1:
             kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
         else:
             multi_hop.conv(kernels, x, weight, bias, y, SHIFTS[shift], hops, relu)
@@ -97,10 +97,9 @@ class ConvWeightGradient(Primitive):
     def fill(
         kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str, hops: int
     ) -> None:
-        if hops == 1:
-            out.copy_(
-                kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), SHIFTS[shift])
-            )
+        if hops <= 1:
+            operands = gradient.contiguous(), x.contiguous()
+            out.copy_(kernels.conv_weight_gradient(*operands, SHIFTS[shift], hops))
         else:
             multi_hop.weight_gradient(kernels, gradient, x, out, SHIFTS[shift], hops)
 

@@ -10,14 +10,19 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from powerset_kernels.factors import Factor
 from powerset_kernels.plan import ceil_log2
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, ZETA
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.layouts import run_transform
 from triton_powerset.ops.memory import chunk_bits
 from triton_powerset.ops.rules import batched_alike, product_rule
-from triton_powerset.ops.sums import subset_sums
+from triton_powerset.ops.sums import element_sums, subset_sums
+
+# Scaling rounds values that would otherwise be exact, so it has to gain this much.
+_WORTH_SCALING = 100
 
 
 class SubsetConv(Primitive):
@@ -32,28 +37,20 @@ class SubsetConv(Primitive):
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, f: Tensor, g: Tensor) -> None:
         n = ceil_log2(f.shape[-1])
-        # Hadamard's basis loses no accuracy as n grows, but integers cannot take its division.
-        if f.dtype == torch.int64:
-            wide, forward, inverse, scale = f.dtype, ZETA["subsets"], MOBIUS["subsets"], 1.0
-        else:
-            wide = torch.promote_types(f.dtype, torch.float64)
-            forward, inverse, scale = HADAMARD, HADAMARD, 2.0**-n
-        positions = 1 << chunk_bits(f) - ceil_log2(n + 1)
-        if 2**n > 16 * positions:
-            _checks.signals_fit("subset_convolve", 2 * n + 3, n, wide.itemsize, f.device)
-        sizes = subset_sums(f.new_ones(n, dtype=torch.int64), torch.int64)
-        groups = (t.reshape(-1, 2**n).split(max(positions >> n, 1)) for t in (out, f, g))
+        wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
+        if n > 16:
+            _checks.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
+        groups = (t.reshape(-1, 2**n).split(max(1 << chunk_bits(f) >> n, 1)) for t in (out, f, g))
         for results, *operands in zip(*groups, strict=True):
-            places = sizes.expand(1, *results.shape)
-            spectra = kernels.prepare_output(f.new_empty(2, n + 1, *results.shape, dtype=wide))
-            for layers, signals in zip(spectra, operands, strict=True):
-                layers.zero_().scatter_(0, places, signals[None].to(wide))
-                run_transform(kernels, layers, layers, forward, 2, None, 1.0)
-            for part in spectra.flatten(2).split(positions, 2):
-                _multiply_polynomials(*part)
-            product = spectra[0]
-            run_transform(kernels, product, product, inverse, 2, None, scale)
-            results.copy_(product.gather(0, places)[0])
+            pair = torch.stack(operands).to(wide)
+            if wide == torch.int64:
+                results.copy_(_by_spectra(kernels, pair, ZETA["subsets"], MOBIUS["subsets"], 1.0))
+            else:
+                # Hadamard's basis loses no accuracy as n grows. Integers cannot take its division.
+                scales = _balancing_scales(pair.abs())
+                results.copy_(
+                    scales * _by_spectra(kernels, pair / scales, HADAMARD, HADAMARD, 2.0**-n)
+                )
 
     @staticmethod
     def backward(gradient: Tensor, needed: Sequence[bool], f: Tensor, g: Tensor) -> Gradients:
@@ -70,6 +67,42 @@ class SubsetConv(Primitive):
     @staticmethod
     def vmap(axes: Axes, f: Tensor, g: Tensor) -> Tensor:
         return subset_conv(*batched_alike(axes, f, g))
+
+
+def _by_spectra(
+    kernels: ModuleType, pair: Tensor, forward: Factor, inverse: Factor, scale: float
+) -> Tensor:
+    """`pair` is `(2, signals, 2^n)`."""
+    n = ceil_log2(pair.shape[-1])
+    sizes = subset_sums(pair.new_ones(n, dtype=torch.int64), torch.int64).expand(pair.shape)
+    spectra = kernels.prepare_output(pair.new_empty(2, n + 1, *pair.shape[1:]))
+    spectra.zero_().scatter_(1, sizes[:, None], pair[:, None])
+    run_transform(kernels, spectra, spectra, forward, 3, None, 1.0)
+    for part in spectra.flatten(2).split(1 << chunk_bits(pair) - ceil_log2(n + 1), 2):
+        _multiply_polynomials(*part)
+    product = spectra[0]
+    run_transform(kernels, product, product, inverse, 2, None, scale)
+    return product.gather(0, sizes[:1])[0]
+
+
+def _balancing_scales(magnitudes: Tensor) -> Tensor:
+    """A product of one weight per element, by which both operands and the result may be divided.
+
+    Spectra also hold the products of sets that overlap, which count a heavy element twice and would
+    drown the result. Weights that suit one input can harm another, so the errors are compared.
+    """
+    halves = element_sums(magnitudes)
+    logs = (halves[..., 1, :] / halves[..., 0, :]).sum(0).log().nan_to_num(0, 0, 0)
+    scales = subset_sums(logs - logs.mean(-1, keepdim=True), logs.dtype).exp()
+    errors = (_squared_error(magnitudes, each) for each in (scales, torch.ones_like(scales)))
+    return scales.where(_WORTH_SCALING**2 * next(errors) < next(errors), 1)
+
+
+def _squared_error(magnitudes: Tensor, scales: Tensor) -> Tensor:
+    """Up to a constant. Each size's rounding spreads evenly over its sets, and is scaled back."""
+    energies = reduce_by_size((magnitudes / scales).square(), "sum").movedim(-1, 1)
+    _multiply_polynomials(*energies)
+    return (energies[0].T * reduce_by_size(scales.square(), "sum")).sum(-1, keepdim=True)
 
 
 def _multiply_polynomials(a: Tensor, b: Tensor) -> None:

@@ -52,7 +52,8 @@ class Contrasts(AlongLastAxis):
             for high, values in enumerate(signals.split(2**low, -1)):
                 total += block.copy_(values).sub_(origin).mul_(tables[high.bit_count()])
                 sums.append(block.sum(-1))
-            torch.cat([_signed_sums(total), _signed_sums(torch.stack(sums, -1))], -1, out=results)
+            halves = torch.cat([element_sums(total), element_sums(torch.stack(sums, -1))], -1)
+            torch.sub(halves[:, 1], halves[:, 0], out=results)
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, weights: list[float]) -> Sequence[Any]:
@@ -70,14 +71,15 @@ class Contrasts(AlongLastAxis):
         return contrasts(tangents[0], options[0])
 
 
-def _signed_sums(x: Tensor) -> Tensor:
-    """`Contrasts` with weights of 1."""
+def element_sums(x: Tensor) -> Tensor:
+    """`(..., 2, n)`: the sum over the sets without each element, and over those with it."""
     n = ceil_log2(x.shape[-1])
     if n > _DENSE_ELEMENTS:
         square = x.unflatten(-1, (-1, 1 << n // 2))
-        return torch.cat([_signed_sums(square.sum(-2)), _signed_sums(square.sum(-1))], -1)
+        return torch.cat([element_sums(square.sum(-2)), element_sums(square.sum(-1))], -1)
     sets, elements = (torch.arange(count, device=x.device) for count in (2**n, n))
-    return x @ (2 * (sets[:, None] >> elements & 1) - 1).to(x.dtype)
+    flags = (sets[:, None] >> elements & 1).to(x.dtype)
+    return torch.stack([x @ (1 - flags), x @ flags], -2)
 
 
 contrasts = register(Contrasts)

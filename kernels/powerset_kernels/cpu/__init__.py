@@ -3,6 +3,7 @@
 from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
+from powerset_kernels.cpu.histogram import bump_moments, bump_series
 from powerset_kernels.cpu.memory import prepare_output
 from powerset_kernels.cpu.permutation import permute
 from powerset_kernels.cpu.pooling import (
@@ -17,6 +18,8 @@ from powerset_kernels.cpu.transforms import bind_transform, transform
 
 __all__ = [
     "bind_transform",
+    "bump_moments",
+    "bump_series",
     "conv",
     "conv_weight_gradient",
     "max_pool",

@@ -80,15 +80,24 @@ class ConvPlan(NamedTuple):
 
 @functools.cache
 def plan_conv(
-    n: int, position_bits: int, channels: int, shift: Shift, dtype: torch.dtype
+    n: int, position_bits: int, channels: int, shift: Shift, dtype: torch.dtype, hops: int
 ) -> ConvPlan:
     """A plan for up to `2^position_bits` positions, with `channels` inputs and outputs in all."""
     largest, preferred, _ = TILE_BYTE_LIMITS.in_values(channels * compute_dtype(dtype).itemsize)
     smallest = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype)) + 2
     sizes = (max(min(bits, position_bits), smallest) for bits in range(preferred, largest + 1))
+    if hops == 0:
+        return _plan_without_shifts(n, next(sizes), dtype)
     plans = (_plan_for_tiles(n, size_bits, shift, dtype) for size_bits in sizes)
     # A pass costs about as much as a group.
     return min(plans, key=lambda plan: sum(1 + len(tile.groups) for tile, *_ in plan.passes))
+
+
+def _plan_without_shifts(n: int, size_bits: int, dtype: torch.dtype) -> ConvPlan:
+    bits, taps = min(n, size_bits), torch.from_numpy(np.ones((target.lane_count(dtype), 1)))
+    return ConvPlan(
+        [ConvPass(ConvTile(dtype, size_bits - bits, bits, 0, ()), bits, 0)], taps, taps[:0]
+    )
 
 
 def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:

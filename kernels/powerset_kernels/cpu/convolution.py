@@ -1,4 +1,4 @@
-"""One-hop convolutions on the CPU."""
+"""Convolutions of one hop, or none, on the CPU."""
 
 import functools
 
@@ -26,7 +26,7 @@ def conv(
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
     out_channels, in_channels, taps = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
-    plan = _plan(x, out_channels, shift)
+    plan = _plan(x, out_channels, shift, hops=min(taps - 1, 1))
     # In float64, which no setting for the precision of matrix products can lower.
     entries = weight.to(torch.float64, memory_format=torch.contiguous_format).reshape(-1, taps)
     lane_response = linear(entries, plan.lane_taps).to(wide)
@@ -52,18 +52,20 @@ def conv(
             in_channels,
             out_channels,
             positions,
-            taps - 1,
+            ceil_log2(x.shape[-1]),
             pass_.stride_bits,
         )
 
 
-def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) -> torch.Tensor:
+def conv_weight_gradient(
+    gradient: torch.Tensor, x: torch.Tensor, shift: Shift, hops: int = 1
+) -> torch.Tensor:
     """The float64 gradient of `conv` for its weight."""
     out_channels, in_channels = gradient.shape[1], x.shape[1]
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = _plan(x, out_channels, shift)
+    plan = _plan(x, out_channels, shift, hops)
     lanes, frequencies = len(plan.lane_taps), len(plan.frequency_taps)
     tiles = ceil_div(positions, plan.passes[0].tile.size)
     parts = min(_MOST_PARTS, tiles, 1 << max(ceil_log2(positions) - _PART_BITS, 2))
@@ -95,10 +97,10 @@ def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) 
     return entries.view(*padded, -1)[:out_channels, :in_channels]
 
 
-def _plan(x: torch.Tensor, out_channels: int, shift: Shift) -> ConvPlan:
+def _plan(x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> ConvPlan:
     batch, in_channels, length = x.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
-    return plan_conv(*sizes, shift, x.dtype)
+    return plan_conv(*sizes, shift, x.dtype, hops)
 
 
 def _operations(in_channels: int, out_channels: int) -> int:

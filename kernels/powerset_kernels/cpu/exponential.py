@@ -13,10 +13,14 @@ _LOG_2_PARTS = 0.693145751953125, 1.4286068203094173e-06
 
 
 def exp_of_gap(a: Vector, b: Vector) -> Vector:
-    """`exp(-|a - b|)`. It is 1 for equal infinities and for NaN, and 0 where it would underflow."""
-    width, fraction_bits, bias, terms = (64, 52, 1023, 14) if _is_double(a) else (32, 23, 127, 8)
+    """`exp(-|a - b|)`. It is 1 for equal infinities and for NaN."""
     x = where(a.compare(">", b), b - a, a - b)
-    x = where(x.compare("<", x.constant(0)), x, x.constant(0))
+    return exp(where(x.compare("<", x.constant(0)), x, x.constant(0)))
+
+
+def exp(x: Vector) -> Vector:
+    """For `x ≤ 0`. It is 0 where it would underflow."""
+    width, fraction_bits, bias, terms = (64, 52, 1023, 14) if _is_double(x) else (32, 23, 127, 8)
     # Adding this rounds to an integer, and leaves it, with the bias, in the lowest bits.
     rounder = x.constant(1.5 * 2**fraction_bits + bias)
     rounded = x.multiply_add(x.constant(1 / math.log(2)), rounder)
@@ -26,7 +30,7 @@ def exp_of_gap(a: Vector, b: Vector) -> Vector:
     bits = Vector(builder().bitcast(rounded.ir, ir.VectorType(ir.IntType(width), x.lanes)))
     power = builder().bitcast(builder().shl(bits.ir, bits.constant(fraction_bits).ir), x.ir.type)
     result = _polynomial([1 / math.factorial(k) for k in range(terms)], rest) * Vector(power)
-    return where(x.compare(">", x.constant((2 - bias) * math.log(2))), result, x.constant(0))
+    return where(x.compare("<", x.constant((2 - bias) * math.log(2))), x.constant(0), result)
 
 
 def log1p(x: Vector) -> Vector:
@@ -36,9 +40,13 @@ def log1p(x: Vector) -> Vector:
 
 
 def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
-    total = x.constant(coefficients[-1])
+    return horner([x.constant(coefficient) for coefficient in coefficients], x)
+
+
+def horner(coefficients: Sequence[Vector], x: Vector) -> Vector:
+    total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
-        total = total.multiply_add(x, x.constant(coefficient))
+        total = total.multiply_add(x, coefficient)
     return total
 
 

@@ -24,6 +24,7 @@ def conv_forward(
     first_program: tl.int64,
     far_elements: tl.int32,
     size: tl.int64,
+    HOPS: tl.constexpr,
     MATRIX: tl.constexpr,
     PART: tl.constexpr,
     OTHER_PART: tl.constexpr,
@@ -51,7 +52,7 @@ def conv_forward(
     first = program // OUT_BLOCKS * (TILE >> VECTOR_BITS)
     vectors = tile_vectors(first, TILE, VECTOR_BITS)
     outputs = (program % OUT_BLOCKS).to(tl.int32) * OUT_BLOCK + tl.arange(0, OUT_BLOCK)
-    active = _active_elements(first, far_elements, MATRIX, TILE >> VECTOR_BITS)
+    active = _active_elements(first, HOPS * far_elements, MATRIX, TILE >> VECTOR_BITS)
     active &= -1 << max(PAIRED - VECTOR_BITS, 0)
     active_count = tl.sum((active >> tl.arange(0, 64) & 1).to(tl.int32))
 
@@ -80,7 +81,7 @@ def conv_forward(
         total = add_matmul(
             total, _load_tap(weight, 0, outputs, inputs, OUT, IN), own, DTYPE, PRECISION
         )
-        for near in tl.static_range(PAIRED, VECTOR_BITS):
+        for near in tl.static_range(PAIRED, HOPS * VECTOR_BITS):
             tap = _load_tap(weight, 1 + near, outputs, inputs, OUT, IN)
             total = add_matmul(total, tap, apply_factor(own, near, PART), DTYPE, PRECISION)
             if OTHER_PART is not None:

@@ -16,6 +16,7 @@ def weight_gradient(
     far_elements: tl.int32,
     size: tl.int64,
     parts: tl.int64,
+    HOPS: tl.constexpr,
     PART: tl.constexpr,
     OTHER_PART: tl.constexpr,
     LEFT: tl.constexpr,
@@ -47,7 +48,7 @@ def weight_gradient(
     first_input = program % IN_BLOCKS * IN_BLOCK
     outputs = program // IN_BLOCKS % OUT_BLOCKS * OUT_BLOCK + tl.arange(0, OUT_BLOCK)
     matrix = program // (IN_BLOCKS * OUT_BLOCKS)
-    taps = 1 + VECTOR_BITS + far_elements
+    taps = 1 + HOPS * (VECTOR_BITS + far_elements)
     part, element = matrix // taps, matrix % taps - 1
     is_near = element < VECTOR_BITS
     stop = size if is_near else size // 2

@@ -1,4 +1,4 @@
-"""One-hop convolutions on the GPU."""
+"""Convolutions of one hop, or none, on the GPU."""
 
 import functools
 from collections.abc import Callable
@@ -50,6 +50,7 @@ class _Layer(NamedTuple):
     """Everything but the batch size that shapes a convolution's kernels."""
 
     n: int
+    hops: int
     in_channels: int
     out_channels: int
     matrix: Factor
@@ -58,13 +59,17 @@ class _Layer(NamedTuple):
     gpu: device.Device  # last, so that equal devices can share a tuning key
 
     @classmethod
-    def of(cls, x: torch.Tensor, out_channels: int, shift: Shift) -> "_Layer":
+    def of(cls, x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> "_Layer":
         (_, in_channels, length), gpu = x.shape, device.of(x)
         # This follows `torch.set_float32_matmul_precision`, and the newer switches too.
         allows_tf32 = x.dtype == torch.float32 and gpu.is_nvidia
         allows_tf32 = allows_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
         n = ceil_log2(length)
-        return cls(n, in_channels, out_channels, shift.matrix, x.dtype, allows_tf32, gpu)
+        return cls(n, hops, in_channels, out_channels, shift.matrix, x.dtype, allows_tf32, gpu)
+
+    @property
+    def taps(self) -> int:
+        return 1 + self.hops * self.n
 
     @property
     def route(self) -> Route:
@@ -109,6 +114,7 @@ class _Layer(NamedTuple):
             config._asdict(),
             far_elements=self.n - vector_bits,
             size=size >> vector_bits,
+            HOPS=self.hops,
             MATRIX=self.matrix,
             PART=self.parts[0],
             OTHER_PART=self.parts[1] if len(self.parts) > 1 else None,
@@ -132,7 +138,7 @@ def conv(
     relu: bool,
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
-    layer = _Layer.of(x, weight.shape[0], shift)
+    layer = _Layer.of(x, weight.shape[0], shift, hops=min(weight.shape[2] - 1, 1))
     taps = weight.permute(2, 0, 1).contiguous()
     bias = None if bias is None else bias.contiguous()
 
@@ -142,13 +148,15 @@ def conv(
     _run_tuned(conv_forward, layer, FORWARD_CONFIGS[layer.route], x, run)
 
 
-def conv_weight_gradient(gradient: torch.Tensor, x: torch.Tensor, shift: Shift) -> torch.Tensor:
+def conv_weight_gradient(
+    gradient: torch.Tensor, x: torch.Tensor, shift: Shift, hops: int = 1
+) -> torch.Tensor:
     """The float64 gradient of `conv` for its weight."""
-    layer = _Layer.of(x, gradient.shape[1], shift)
+    layer = _Layer.of(x, gradient.shape[1], shift, hops)
 
     def run(config: Config, size: int) -> torch.Tensor:
         parts, launch = _gradient_launch(layer, config, size)
-        shape = parts, layer.n + 1, layer.out_channels, layer.in_channels
+        shape = parts, layer.taps, layer.out_channels, layer.in_channels
         sums = x.new_empty(shape, dtype=torch.float64)
         launch(gradient, x, sums)
         return (sums.sum(0) if parts > 1 else sums[0]).permute(1, 2, 0)
@@ -193,7 +201,7 @@ def _forward_launch(layer: _Layer, config: Config, size: int, relu: bool) -> Lau
         config,
         programs,
         size,
-        PAIRED=min(layer.n, ceil_log2(tile)) if pairs_pay else 0,
+        PAIRED=min(layer.taps - 1, ceil_log2(tile)) if pairs_pay else 0,
         RELU=relu,
         IN_BLOCK=in_block,
         OUT_BLOCK=out_block,
@@ -210,7 +218,7 @@ def _gradient_launch(layer: _Layer, config: Config, size: int) -> tuple[int, Lau
     else:
         in_block, out_block = _block(layer.in_channels, 16, 32), _block(layer.out_channels, 16, 32)
         tile = 16 if layer.route == "dot" else 128 // layer.dtype.itemsize
-    taps = layer.n + 1
+    taps = layer.taps
     most_parts = max(WORKSPACE_BYTES // (8 * taps * layer.out_channels * layer.in_channels), 1)
     parts = min(ceil_div(size, tile * _TILES_PER_SUM * SUMS_PER_PART), most_parts)
     blocks = ceil_div(layer.in_channels, in_block) * ceil_div(layer.out_channels, out_block)

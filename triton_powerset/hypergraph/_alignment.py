@@ -1,0 +1,108 @@
+"""Relabels vertices by their patterns, so that like vertices of different samples share a bit.
+
+A batch is `(samples, 2^n)`, or `(samples, channels, 2^n)` with one order for all channels.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from triton_powerset import _checks
+from triton_powerset._pooling import cardinality_pool
+from triton_powerset._subsets import subset_sums
+
+
+def vertex_patterns(w: Tensor) -> Tensor:
+    """`(..., n, n + 1)`: for each vertex and size, the total weight of its edges of that size.
+
+    >>> tp.hypergraph.vertex_patterns(torch.tensor([0, 0, 1, 2]))
+    tensor([[0, 0, 2],
+            [0, 1, 2]])
+    """
+    _checks.real_valued("vertex_patterns", "w", w)
+    n = _checks.ground_set("vertex_patterns", w, name="w")
+    if n == 0:
+        return w[..., :0, None]
+    real = w if w.is_floating_point() else w.double()
+    halves = (real.unflatten(-1, (2 ** (n - 1 - e), 2, 2**e))[..., 1, :] for e in range(n))
+    counts = torch.stack([cardinality_pool(half.flatten(-2), "sum") for half in halves], -2)
+    return torch.nn.functional.pad(counts if real is w else counts.long(), (1, 0))
+
+
+def align(w: Tensor, template: Tensor | None = None) -> Tensor:
+    """Relabels each sample: by falling degree, or so that its patterns are nearest the template's.
+
+    Equal degrees are ordered by the counts of small edges first. Equal patterns keep their order.
+
+    >>> tp.hypergraph.align(torch.tensor([0, 0, 1, 2]))
+    tensor([0, 1, 0, 2])
+    """
+    samples = _samples("align", w)
+    patterns = _patterns("align", samples)
+    orders = np.lexsort([*np.moveaxis(-patterns, -1, 0)[::-1], -patterns.sum(-1)])
+    if template is not None:
+        _checks.real_valued("align", "template", template)
+        one = _samples("align", template[None]) if template.ndim < 3 else template
+        if one.shape != (1, *samples.shape[1:]):
+            raise ValueError(
+                f"align: template has shape {tuple(template.shape)}, but needs that of one sample: "
+                f"{tuple(w.shape[min(w.ndim - 1, 1) :])}"
+            )
+        orders = _assigned(patterns, _patterns("align", one), orders)
+    return _relabelled(samples, orders).reshape(w.shape)
+
+
+def supergraph(w: Tensor) -> Tensor:
+    """A template for `align`: samples of similar weight are aligned and merged, until one is left.
+
+    It is their mean. So every sample, relabelled, lies within its non-zero edges.
+
+    >>> tp.hypergraph.supergraph(torch.tensor([[0.0, 1, 0, 1], [0, 0, 1, 0]]))
+    tensor([0.0000, 1.0000, 0.0000, 0.5000])
+    """
+    if not len(samples := _samples("supergraph", w)):
+        raise ValueError("supergraph: w has no samples")
+    graphs = align(samples.detach().double())
+    counts = graphs.new_ones(len(graphs), 1, 1)
+    while pairs := len(graphs) // 2:
+        order = graphs.sum((1, 2)).argsort(stable=True)
+        first, second, rest = order[: 2 * pairs : 2], order[1 : 2 * pairs : 2], order[2 * pairs :]
+        patterns, targets = (_patterns("supergraph", graphs[part]) for part in (second, first))
+        unchanged = np.indices(patterns.shape[:2])[1]
+        matched = _relabelled(graphs[second], _assigned(patterns, targets, unchanged))
+        totals = counts[first] + counts[second]
+        merged = graphs[first].lerp(matched, counts[second] / totals)
+        graphs, counts = torch.cat([merged, graphs[rest]]), torch.cat([totals, counts[rest]])
+    dtype = w.dtype if w.is_floating_point() else torch.get_default_dtype()
+    return graphs.reshape(w.shape[min(w.ndim - 1, 1) :]).to(dtype)
+
+
+def _samples(call: str, w: Tensor) -> Tensor:
+    """As `(samples, channels, 2^n)`."""
+    _checks.real_valued(call, "w", w)
+    _checks.ground_set(call, w, name="w")
+    if w.ndim > 3:
+        raise ValueError(f"{call}: w has shape {tuple(w.shape)}, but needs at most three axes")
+    return w if w.ndim == 3 else w.reshape(-1, 1, w.shape[-1])
+
+
+def _patterns(call: str, samples: Tensor) -> np.ndarray:
+    """`(samples, n, features)`."""
+    patterns = vertex_patterns(samples.detach().double()).transpose(1, 2).flatten(2)
+    if not patterns.isfinite().all():
+        raise ValueError(f"{call}: a weight is NaN or infinite, so vertices cannot be compared")
+    return patterns.numpy(force=True)
+
+
+def _assigned(patterns: np.ndarray, targets: np.ndarray, orders: np.ndarray) -> np.ndarray:
+    """The least squared distance is the largest sum of inner products. Ties follow `orders`."""
+    from scipy.optimize import linear_sum_assignment
+
+    gains = targets @ np.take_along_axis(patterns, orders[..., None], 1).swapaxes(1, 2)
+    best = [linear_sum_assignment(gain, maximize=True)[1] for gain in gains]
+    return np.take_along_axis(orders, np.array(best, np.int64).reshape(orders.shape), 1)
+
+
+def _relabelled(samples: Tensor, orders: np.ndarray) -> Tensor:
+    sets = subset_sums(torch.from_numpy(1 << orders).to(samples.device))
+    return samples.gather(-1, sets[:, None].expand_as(samples))

@@ -1,0 +1,67 @@
+"""Layers on features of the elements, which are `(..., n, features)`."""
+
+import torch
+from torch import Tensor, nn
+
+from triton_powerset import _checks
+from triton_powerset._subsets import subset_sums
+from triton_powerset.nn._conv import Device
+
+
+class SetLinear(nn.Module):
+    """`own(x) + mean(x.mean(-2))`: every linear map that commutes with relabelling is of this form.
+
+    >>> tp.nn.SetLinear(3, 5)(torch.randn(8, 10, 3)).shape
+    torch.Size([8, 10, 5])
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        sizes = (
+            _checks.integer("SetLinear", "in_features", in_features, least=1),
+            _checks.integer("SetLinear", "out_features", out_features, least=1),
+        )
+        self.own = nn.Linear(*sizes, bias, device, dtype)
+        self.mean = nn.Linear(*sizes, False, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _checks.floating("SetLinear", "x", x)
+        if x.ndim < 2 or x.shape[-1] != self.own.in_features:
+            raise ValueError(
+                f"SetLinear: x has shape {tuple(x.shape)}, "
+                f"but needs (..., n, {self.own.in_features})"
+            )
+        return self.own(x) + self.mean(x.sum(-2, keepdim=True) / max(x.shape[-2], 1))
+
+
+class DeepSetsTable(nn.Module):
+    """`phi(Σ psi(x[i]))` over the elements i of every subset, as `(..., channels, 2^n)`.
+
+    `psi` and `phi` act on the last axis, as `Linear` does.
+
+    >>> table = tp.nn.DeepSetsTable(torch.nn.Identity(), torch.nn.ReLU())
+    >>> table(torch.tensor([[3.0], [-1.0]]))
+    tensor([[0., 3., 0., 2.]])
+    """
+
+    def __init__(self, psi: nn.Module, phi: nn.Module) -> None:
+        super().__init__()
+        self.psi, self.phi = psi, phi
+
+    def forward(self, x: Tensor) -> Tensor:
+        _checks.tensor("DeepSetsTable", "x", x)
+        embedded = self.psi(x)
+        if embedded.ndim < 2:
+            raise ValueError(
+                f"DeepSetsTable: psi gave the shape {tuple(embedded.shape)}, "
+                "but it must be (..., n, features)"
+            )
+        return self.phi(subset_sums(embedded.mT).mT).mT.contiguous()
