@@ -35,16 +35,26 @@ def device():
 
 
 @pytest.fixture
-def race(benchmark):
-    """Times one contender on a case. The cases of a family are summed up together."""
+def race(clock):
+    """Checks our values, and times one contender on a case."""
 
     def run(case, family, name):
         if reason := case.obstacle(plain="plain" in name):
             pytest.skip(reason)
         if name == "ours":
             case.sample(_CHECKED_VALUES).checked_error()
-        call = CONTENDERS[name](case)
-        benchmark.group = f"{family}, n={case.n:02}, batch={case.batch}"
+        size = f"n={case.n:02}, batch={case.batch}"
+        clock(CONTENDERS[name](case), family, size, name, case.device)
+
+    return run
+
+
+@pytest.fixture
+def clock(benchmark, device):
+    """Times one call. The sizes of a family are summed up together."""
+
+    def run(call, family, size, name, device=device):
+        benchmark.group = f"{family}, {size}"
         benchmark.name = name
         call()  # compiles and tunes
         # Fresh pages are slow at first, above all in a virtual machine.
@@ -52,12 +62,12 @@ def race(benchmark):
         for _ in range(20):
             if time.perf_counter() < deadline:
                 call()
-        if case.device.type == "cpu":
+        if device.type == "cpu":
             benchmark(call)
         else:
             benchmark.pedantic(
-                lambda: (call(), timing.synchronize(case.device)),
-                setup=lambda: timing.flush_cache(case.device),
+                lambda: (call(), timing.synchronize(device)),
+                setup=lambda: timing.flush_cache(device),
                 rounds=_GPU_ROUNDS,
             )
         if benchmark.stats:

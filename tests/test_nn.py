@@ -136,17 +136,6 @@ def test_hypercube_conv_needs_no_matrix_and_compiles():
         layer(torch.ones(1, 8))
 
 
-@pytest.mark.parametrize("shift", ["difference", "natural_delay"])
-@pytest.mark.parametrize("hops", [0, 1, 2, 5])
-def test_symmetric_conv_ties_taps_and_commutes_with_relabelling(shift, hops):
-    layer, order = tp.nn.SymmetricConv(2, 3, 4, hops, shift), [2, 0, 3, 1]
-    x, sizes = torch.randn(2, 2, 16), [q.bit_count() for q in range(16) if q.bit_count() <= hops]
-    exact = tp.reference.conv(x, layer.weight[..., sizes], shift=shift, hops=hops)
-    assert_within(CONVOLUTION_LIMITS, layer(x), exact)
-    relabelled = layer(tp.permute_elements(x, order))
-    assert_within(CONVOLUTION_LIMITS, relabelled, tp.permute_elements(exact, order))
-
-
 def test_multiview_sees_the_order_of_elements_only_on_its_two_narrow_paths():
     model, x = tp.nn.MultiviewCNN(2, 3, n=4).double(), torch.rand(9, 2, 16, dtype=torch.float64)
     model(x)

@@ -58,3 +58,15 @@ def spread_by_size(n, dtype=torch.float32):
 def permute(order, dtype=torch.float32):
     x = meta(2 ** len(order), dtype=dtype)
     return gpu.permute, x, x, tuple(order)
+
+
+def histogram(n, dtype=torch.float32, terms=2):
+    x, wide = meta(max(2**20 >> n, 1), 3, 2**n, dtype=dtype), compute_dtype(dtype)
+    bins, series = meta(3, 8, 2, dtype=wide), meta(len(x), 3, 8, terms, dtype=wide)
+    blocks = meta(len(x), 3, max(2**n >> 10, 1), 8, terms, dtype=wide)
+    return [(gpu.bump_moments, x, None, bins, blocks), (gpu.bump_series, x, series, bins, x)]
+
+
+def without_hops(n, channels, dtype=torch.float32):
+    function, x, weight, *rest = conv(n, channels, dtype)
+    return [(function, x, weight[..., :1], *rest), (*weight_gradient(n, channels, dtype), 0)]

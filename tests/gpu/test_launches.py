@@ -107,6 +107,16 @@ def test_pooling_and_position_matmul_compile(launches, target):
         assert_fits(target, launches(target, *call))
 
 
+@each_target
+def test_histograms_and_convolutions_without_hops_compile(launches, target):
+    for call in (
+        *calls.histogram(32, torch.bfloat16),
+        *calls.histogram(0, torch.float64, terms=1),
+        *calls.without_hops(20, (64, 32)),
+    ):
+        assert_fits(target, launches(target, *call))
+
+
 def test_wide_tf32_convolutions_compile(launches):
     assert_fits("sm_90", launches("sm_90", *calls.conv(5, (64, 128)), precision="high"))
 

@@ -141,3 +141,11 @@ def test_readouts_and_permutations(launches, call, wide):
 def test_a_narrow_response_times_a_wide_spectrum(launches, dtype):
     code = machine_code(launches, calls.position_matmul(16, 32, dtype, wide=torch.float64))
     assert set(code.accesses(*LOADS, "STG")) == {128}
+
+
+@pytest.mark.parametrize("n", [7, 20])
+def test_histogram(launches, n):
+    for call in calls.histogram(n, terms=3):
+        code = machine_code(launches, call)
+        print(f"\n{call[0].__name__} {n=} {code.instructions.total()=} {code.registers=}")
+        assert code.accesses(*LOADS)[128] == 8

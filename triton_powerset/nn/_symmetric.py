@@ -6,7 +6,6 @@ from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
@@ -52,8 +51,25 @@ class SymmetricConv(_Filter):
 
     def forward(self, x: Tensor) -> Tensor:
         _checks.layer_input("SymmetricConv", x, self.in_channels, self.n)
-        taps = _tied_taps(self.weight, self.n)
-        return conv(x, taps, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
+        # Past the middle size, the recurrence of the means amplifies its rounding.
+        if not 2 <= self.hops <= self.n // 2:
+            taps = _tied_taps(self.weight, self.n)
+            return conv(x, taps, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
+        totals = [w * math.comb(self.n, k) for k, w in enumerate(self.weight.unbind(-1))]
+        return _mixed(self._means(x), torch.stack(totals, -1), self.bias, self.relu)
+
+    def _means(self, x: Tensor) -> list[Tensor]:
+        """Of the shifts by all sets of each size.
+
+        Of the shifts by one more element, n - k make a larger set. The other k change nothing, or
+        for the symmetric difference make a smaller one.
+        """
+        means, undoes = [x], self.shift == "symmetric_difference"
+        for k in range(self.hops):
+            share = 1 / (self.n - k)
+            larger = _each_channel(means[k], 0 if undoes else -k * share, share, self.shift)
+            means.append(larger - k * share * means[k - 1] if undoes and k else larger)
+        return means
 
     def _options(self) -> str:
         return f"{super()._options()}, hops={self.hops}, relu={self.relu}"
@@ -99,26 +115,18 @@ class HypercubeConv(_Filter):
 
     def forward(self, x: Tensor) -> Tensor:
         _checks.layer_input("HypercubeConv", x, self.in_channels, self.n)
-        if self.order == 0:
-            return conv(x, self.weight, self.bias, hops=0, relu=self.relu)
-        # S is a one-hop filter, so the layer is one too, on the lower powers side by side.
-        powers = [x]
-        for _ in range(self.order - 1):
-            signals, step = powers[-1].reshape(-1, 1, 2**self.n), self._times_s(x.new_ones(1, 1))
-            powers.append(conv(signals, step, shift=self.shift).view(x.shape))
-        if self.operator == "kipf":
-            x, taps = powers[-1], self._times_s(self.weight[..., 0])
-        else:
-            x = torch.cat(powers, -2) if self.order > 1 else x
-            taps = self._times_s(self.weight[..., 1:].mT.flatten(1))
-            taps = taps + pad(self.weight[..., :1], (0, self.n, 0, x.shape[-2] - self.in_channels))
-        return conv(x, taps, self.bias, shift=self.shift, relu=self.relu)
-
-    def _times_s(self, matrix: Tensor) -> Tensor:
-        """The taps of S, for each entry of a matrix."""
         share = 1 / max(self.n + (self.operator == "kipf"), 1)
         entries = {"adjacency": (0, share), "laplacian": (1, -share), "kipf": (share, share)}
-        return _tied_taps(torch.stack([matrix * e for e in entries[self.operator]], -1), self.n)
+        own, neighbor = entries[self.operator]
+        if self.order == 1:
+            constant = 0 if self.operator == "kipf" else self.weight[..., 0]
+            linear = self.weight[..., -1]
+            taps = _tied_taps(torch.stack([constant + own * linear, neighbor * linear], -1), self.n)
+            return conv(x, taps, self.bias, shift=self.shift, relu=self.relu)
+        powers = [x]
+        for _ in range(self.order):
+            powers.append(_each_channel(powers[-1], own, neighbor, self.shift))
+        return _mixed(powers[-self.weight.shape[-1] :], self.weight, self.bias, self.relu)
 
     def _options(self) -> str:
         return f"order={self.order}, operator={self.operator!r}, relu={self.relu}"
@@ -130,3 +138,15 @@ def _tied_taps(by_size: Tensor, n: int) -> Tensor:
     for _ in range(n):
         rows = [*(torch.cat(pair, -1) for pair in pairwise(rows)), rows[-1]]
     return rows[0]
+
+
+def _each_channel(x: Tensor, own: float, shifted: float, shift: ShiftName) -> Tensor:
+    """A one-hop filter that mixes no channels, and so needs no channel product."""
+    taps = x.new_full((1, 1, x.shape[-1].bit_length()), shifted)
+    taps[..., 0].fill_(own)
+    return conv(x.reshape(-1, 1, x.shape[-1]), taps, shift=shift).view(x.shape)
+
+
+def _mixed(terms: list[Tensor], weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    """`Σ weight[:, :, k] · terms[k]`, with one channel product for each term."""
+    return conv(torch.cat(terms, -2), weight.mT.flatten(1)[..., None], bias, hops=0, relu=relu)

@@ -88,7 +88,7 @@ class Case:
             return f"needs n of at least {self.workload.least_n}"
         copies = self.workload.copies + 1 + 3 * self.backward
         if plain:  # autograd keeps something for each element
-            copies += 3 + self.n * self.backward
+            copies += self.workload.plain_copies + self.n * self.backward
         return _checks.shortage(copies * self._operand_values * self.dtype.itemsize, self.device)
 
     def ours(self) -> Call:

@@ -139,6 +139,15 @@ def cardinality_pool(x: Tensor) -> Tensor:
     return x @ _size_members(x.shape[-1], x.dtype, x.device, mean=True)
 
 
+def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
+    distances = (x.unsqueeze(-2) - centers[..., None]) / widths[..., None]
+    return torch.exp(-distances.square()).mean(-1)
+
+
+def neighborhood_conv(x: Tensor, neighbors: Tensor, weight: Tensor) -> Tensor:
+    return weight.flatten(1) @ torch.nn.functional.pad(x, (0, 1))[..., neighbors].flatten(1, 2)
+
+
 def reverse_elements(x: Tensor) -> Tensor:
     n = elements(x)
     return x.reshape(-1, *[2] * n).permute(0, *range(n, 0, -1)).reshape(x.shape)

@@ -23,9 +23,10 @@ class Workload(NamedTuple):
     plain: Callable[..., Tensor]
     # (n, channels) -> the shapes of the operands after the signal
     parameters: Callable[[int, int], Shapes] = lambda n, channels: []
-    kind: Literal["transform", "layer", "filter", "game", "pooling"] = "pooling"
+    kind: Literal["transform", "layer", "filter", "readout", "pooling"] = "pooling"
     least_n: int = 0
     copies: int = 1  # of the operands, in the result and the workspace
+    plain_copies: int = 3  # what the plain form needs beyond that
 
     @property
     def limits(self) -> dict[torch.dtype, float]:
@@ -43,6 +44,18 @@ def _named(fast: Callable[..., Tensor], factor: Factor) -> Workload:
 def _folded(reduce: Reduction, combine: Callable[[Tensor, Tensor], Tensor]) -> Workload:
     fast = partial(tp.zeta, reduce=reduce)
     return Workload(fast, partial(plain.folded_zeta, combine=combine), kind="transform")
+
+
+def _with_positive_widths(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, centers, widths: pool(x, centers, widths.abs())
+
+
+def _on_a_ring(convolve: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def call(x: Tensor, weight: Tensor) -> Tensor:
+        vertices, taps = (torch.arange(t.shape[-1], device=x.device) for t in (x, weight))
+        return convolve(x, (taps[:, None] + vertices) % len(vertices), weight)
+
+    return call
 
 
 def workloads(shift: str = "difference") -> dict[str, Workload]:
@@ -114,17 +127,17 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             copies=100,
         ),
         "shapley_values": Workload(
-            tp.games.shapley_values, plain.shapley_values, kind="game", least_n=1
+            tp.games.shapley_values, plain.shapley_values, kind="readout", least_n=1
         ),
         "interactions": Workload(
             lambda v: tp.games.interactions(v).scores,
             plain.pair_interactions,
-            kind="game",
+            kind="readout",
             least_n=2,
             copies=6,
         ),
         "energy_by_order": Workload(
-            tp.games.energy_by_order, plain.energy_by_order, kind="game", least_n=2, copies=4
+            tp.games.energy_by_order, plain.energy_by_order, kind="readout", least_n=2, copies=4
         ),
         "diagonal_filter": Workload(
             tp.diagonal_filter,
@@ -139,6 +152,20 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             shifted(tp.spectral_pool), shifted(plain.spectral_pool), least_n=1
         ),
         "cardinality_pool": Workload(tp.cardinality_pool, plain.cardinality_pool),
+        "histogram_pool": Workload(
+            _with_positive_widths(tp.histogram_pool),
+            _with_positive_widths(plain.histogram_pool),
+            lambda n, channels: [(channels, 8)] * 2,
+            kind="readout",
+            plain_copies=64,
+        ),
+        "neighborhood_conv": Workload(
+            _on_a_ring(tp.neighborhood_conv),
+            _on_a_ring(plain.neighborhood_conv),
+            lambda n, channels: [(channels, channels, 5)],
+            kind="layer",
+            copies=8,
+        ),
         "permute_elements": Workload(
             lambda x: tp.permute_elements(x, range(plain.elements(x))[::-1]), plain.reverse_elements
         ),

@@ -1,0 +1,72 @@
+from itertools import permutations
+
+import pytest
+import torch
+
+import triton_powerset as tp
+from tests.accuracy import assert_matches
+from triton_powerset._contract import TRANSFORM_LIMITS
+from triton_powerset.hypergraph import align, supergraph, vertex_patterns
+
+
+def relabellings(w):
+    n = w.shape[-1].bit_length() - 1
+    return torch.stack([tp.permute_elements(w, order) for order in permutations(range(n))])
+
+
+def test_vertex_patterns(device):
+    w = torch.rand(2, 3, 32, device=device)
+    assert_matches(TRANSFORM_LIMITS, vertex_patterns, tp.reference.vertex_patterns, w)
+
+
+@pytest.mark.parametrize("shape", [(16,), (2, 16)])
+def test_every_relabelling_aligns_to_the_same_signal(shape):
+    w = torch.rand(shape)
+    copies = relabellings(w)
+    assert torch.equal(align(copies, w), w.expand_as(copies))
+    (canonical,) = align(copies).unique(dim=0)
+    assert any(torch.equal(canonical, copy) for copy in copies)
+    assert (vertex_patterns(canonical).view(-1, 4, 5).sum((0, 2)).diff() < 0).all()
+
+
+def test_equal_degrees_are_told_apart_by_the_sizes_of_their_edges():
+    w = tp.hypergraph.weights([(0,), (1, 2), (2,)], range(3)).bool()
+    assert len(align(relabellings(w)).unique(dim=0)) == 1
+
+
+def test_no_relabelling_is_nearer_to_the_template():
+    w, template = torch.rand(2, 32)
+    distances = (vertex_patterns(relabellings(w)) - vertex_patterns(template)).norm(dim=(1, 2))
+    assert torch.equal(align(w, template), relabellings(w)[distances.argmin()])
+
+
+def test_gradients_go_back_to_the_old_places():
+    w = torch.rand(3, 16, requires_grad=True)
+    align(w).square().sum().backward()
+    assert torch.equal(w.grad, 2 * w)
+
+
+def test_a_supergraph_is_the_mean_of_aligned_samples():
+    w, scales = torch.rand(16), torch.rand(7, 1)
+    template = supergraph(relabellings(w)[::3][:7] * scales)
+    torch.testing.assert_close(template, align(w) * scales.mean())
+
+
+def test_nothing_to_align():
+    assert align(torch.ones(0, 8), torch.ones(8)).shape == (0, 8)
+    assert align(torch.ones(2, 1)).tolist() == [[1], [1]]
+    assert vertex_patterns(torch.ones(2, 1)).shape == (2, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda w: align(w, w), r"needs that of one sample: \(8,\)"),
+        (lambda w: align(w / 0), "NaN or infinite"),
+        (lambda w: align(w[None, None]), "at most three axes"),
+        (lambda w: supergraph(w[:0]), "no samples"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(torch.ones(2, 8))
