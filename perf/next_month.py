@@ -1,4 +1,4 @@
-"""`python -m perf.next_month FOLDER`: predicts next month's edges of email-Enron among ten people."""
+"""`python -m perf.next_month FOLDER`: predicts a month of email-Enron among ten people."""
 
 import argparse
 from collections import Counter
