@@ -25,8 +25,8 @@ class Relabelled(nn.Module):
         return tp.permute_elements(x, order) if self.training else x
 
 
-def behind(first, build=Multiview):
-    return lambda *sizes: nn.Sequential(first(), build(*sizes))
+def behind(first):
+    return lambda *sizes: nn.Sequential(first(), Multiview(*sizes))
 
 
 def with_layers(kind, **options):
@@ -56,7 +56,6 @@ class OneView(tp.nn.MultiviewCNN):
         return [x] * 5
 
 
-PAPER = MODELS["difference-pcn-pool-avg"].build
 VARIANTS = {
     "multiview": Multiview,
     "untied weights": with_layers(tp.nn.PowersetConv),
@@ -67,8 +66,6 @@ VARIANTS = {
     "sorted by degree": behind(SortedByDegree),
     "relabelled at random": behind(Relabelled),
     "two hops": with_layers(tp.nn.SymmetricConv, hops=2),
-    "the paper's model": PAPER,
-    "the paper's model, sorted by degree": behind(SortedByDegree, PAPER),
 }
 
 

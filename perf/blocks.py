@@ -8,10 +8,11 @@ import torch
 from torch import nn
 
 import triton_powerset as tp
-from triton_powerset.experiments import MODELS, Split, Task, tasks, train
+from triton_powerset.experiments import MODELS, Recipe, Split, Task, tasks, train
 from triton_powerset.hypergraph import align, supergraph, vertex_patterns
 
 N, WIDTH = 10, 16
+SHORT = Recipe(epochs=20, learning_rate=6e-3, decay=0.85, weight_decay=0.2)
 PAIRS = [set(pair) for pair in combinations(range(N), 2)]
 
 
@@ -84,9 +85,9 @@ MODELS_TO_COMPARE = {
 }
 
 
-def report(name, build, task):
+def report(name, build, task, recipe=SHORT):
     torch.manual_seed(0)
-    *_, last = train(build(), task, MODELS["multiview"].recipe)
+    *_, last = train(build(), task, recipe)
     print(f"{name}: {last.test_accuracy:.1%}", flush=True)
 
 
@@ -101,7 +102,7 @@ def main():
     paper = partial(MODELS["difference-pcn-pool-avg"].build, 2, N)
     for name, relabel in orders.items():
         relabelled = Task(*(Split(relabel(signals), labels) for signals, labels in task))
-        report(f"The paper's model, {name}", paper, relabelled)
+        report(f"The paper's model, {name}", paper, relabelled, Recipe(epochs=40))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ python -m perf.scaling shapley --n 28
 """
 
 import argparse
+import ctypes
 import functools
 import math
 import re
@@ -24,17 +25,29 @@ from triton_powerset.profiling import plain
 _ROW_BITS = 20
 
 
+class PeakMemory:
+    """The most that the process has held since this was made, beyond what it held then."""
+
+    def __init__(self):
+        ctypes.CDLL(None).malloc_trim(0)  # freed memory could otherwise be used again unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        self._resident = self._read("VmRSS")
+
+    def growth(self):
+        return self._read("VmHWM") - self._resident
+
+    @staticmethod
+    def _read(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 @contextmanager
 def measured(label):
-    def kibibytes(field):
-        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    resident, io, start = kibibytes("VmRSS"), psutil.Process().io_counters(), time.perf_counter()
+    peak, io, start = PeakMemory(), psutil.Process().io_counters(), time.perf_counter()
     yield
     seconds, after = time.perf_counter() - start, psutil.Process().io_counters()
     print(
-        f"{label}: {seconds:.2f} s, {(kibibytes('VmHWM') - resident) / 1024:.0f} MiB more memory, "
+        f"{label}: {seconds:.2f} s, {peak.growth() / 2**20:.0f} MiB more memory, "
         f"{(after.read_bytes - io.read_bytes) / 2**30:.1f} GiB read, "
         f"{(after.write_bytes - io.write_bytes) / 2**30:.1f} GiB written"
     )

@@ -4,6 +4,9 @@ A set function on n elements is a tensor whose last axis has length 2^n. Bit i o
 when element i is in the subset.
 """
 
+import importlib
+from types import ModuleType
+
 from triton_powerset import games, hypergraph, nn, reference
 from triton_powerset._filtering import (
     conv,
@@ -74,3 +77,9 @@ __all__ = [
     "use_backend",
     "zeta",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "distributed":
+        return importlib.import_module("triton_powerset.distributed")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

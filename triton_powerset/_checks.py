@@ -14,6 +14,13 @@ FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 INEXACT = {*FLOATS, torch.complex64, torch.complex128}
 INTEGERS = {getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _NUMERIC = {*INEXACT, *INTEGERS, torch.bool}
+# In any other call, torch would gather the whole signal without a word.
+_DISTRIBUTED_CALLS = {
+    *("zeta", "mobius", "hadamard", "fourier", "inverse_fourier", "frequency_response"),
+    *("apply_shift", "kron_transform", "conv", "diagonal_filter", "spectral_conv"),
+    *("merge_pool", "max_pool", "avg_pool", "spectral_pool", "cardinality_pool", "histogram_pool"),
+    *("permute_elements", "shapley_values", "banzhaf_values", "SymmetricConv", "HypercubeConv"),
+}
 
 
 def tensor(call: str, name: str, value: Any) -> None:
@@ -22,6 +29,13 @@ def tensor(call: str, name: str, value: Any) -> None:
     if value.layout is not torch.strided or value.is_nested:
         kind = "nested" if value.is_nested else value.layout
         raise TypeError(f"{call}: {name} is a {kind} tensor, but must be a dense one")
+    if type(value) is not Tensor and is_distributed(value) and call not in _DISTRIBUTED_CALLS:
+        raise TypeError(f"{call}: {name} is a DTensor, which it does not take. Use full_tensor()")
+
+
+def is_distributed(value: Any) -> bool:
+    """By name, because importing the class takes longer than importing this package."""
+    return type(value).__name__ == "DTensor"
 
 
 def numeric(call: str, name: str, value: Any) -> None:
@@ -55,6 +69,8 @@ def floating(call: str, name: str, value: Any) -> None:
 
 
 def same_device(call: str, x: Tensor, name: str, other: Tensor, first: str = "x") -> None:
+    if type(other) is not Tensor and is_distributed(other) and not is_distributed(x):
+        raise TypeError(f"{call}: {name} is a DTensor, so {first} must be one too")
     if other.device != x.device:
         raise ValueError(
             f"{call}: {name} is on {other.device}, but {first} is on {x.device}. "

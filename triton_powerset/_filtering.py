@@ -12,7 +12,7 @@ from triton_powerset._shifts import SHIFTS, ShiftName, spectrum_dtype
 from triton_powerset._taps import tap_count
 from triton_powerset._transforms import inverse_fourier
 from triton_powerset.ops.conv import conv as conv_op
-from triton_powerset.ops.diagonal import position_matmul
+from triton_powerset.ops.diagonal import add_bias, position_matmul
 from triton_powerset.ops.subset_conv import subset_conv
 from triton_powerset.ops.transform import transform
 
@@ -72,7 +72,7 @@ def spectral_conv(
     wide = spectrum_dtype(SHIFTS[shift], _check_response("spectral_conv", x, response), x.dtype)
     spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
     y = inverse_fourier(spectrum, shift)
-    return (y if bias is None else y + bias[:, None]).to(_autocast_dtype(x))
+    return (y if bias is None else add_bias(y, bias)).to(_autocast_dtype(x))
 
 
 @_arrays.also_for_arrays

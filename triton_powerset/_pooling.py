@@ -96,8 +96,9 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
         )
     wide = compute_dtype(x.dtype)
     bins = torch.stack([centers.to(wide), 1 / widths.to(wide)], -1)
-    sums = bump_moments(x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), None, bins, 1)
-    return (sums.reshape(*x.shape[:-2], *centers.shape) / 2**n).to(x.dtype)
+    signals = x if x.ndim == 3 else x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
+    means = (bump_moments(signals, None, bins, 1)[..., 0] / 2**n).to(x.dtype)
+    return means if x.ndim == 3 else means.reshape(*x.shape[:-2], *centers.shape)
 
 
 def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _checks
+from triton_powerset.ops.sums import ends
 
 
 class Game(NamedTuple):
@@ -20,7 +21,7 @@ class Game(NamedTuple):
         n = _checks.ground_set(call, signal, name="v")
         if not signal.is_floating_point() and signal.itemsize == 8:
             # float64 cannot hold these, and no answer depends on a constant.
-            signal = signal.long() - signal[..., :1].long()
+            signal = signal.long() - ends(signal.long())[..., :1]
         return cls(signal, n, is_array)
 
     @property

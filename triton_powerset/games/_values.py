@@ -8,7 +8,7 @@ from powerset_kernels.factors import compute_dtype
 from triton_powerset._transforms import Signal, hadamard
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size
-from triton_powerset.ops.sums import contrasts
+from triton_powerset.ops.sums import contrasts, ends
 
 
 def shapley_values(v: Signal) -> Signal:
@@ -18,11 +18,11 @@ def shapley_values(v: Signal) -> Signal:
     tensor([2., 3.])
     """
     game = Game.of("shapley_values", v)
-    n, ends = game.n, game.v[..., :: max(2**game.n - 1, 1)].double()
+    n, (empty, full) = game.n, ends(game.v).double().split(1, -1)
     # The values are these contrasts plus one constant, which their known total gives.
     weights = [0.5 / (k * math.comb(n - 1, k)) if 0 < k < n else 0.0 for k in range(n + 1)]
-    shares = contrasts(game.v, weights)
-    rest = ends[..., -1:] - ends[..., :1] - shares.sum(-1, keepdim=True)
+    shares = contrasts(game.v, weights)[..., :n]
+    rest = full - empty - shares.sum(-1, keepdim=True)
     return game.answer(shares + rest / max(n, 1))
 
 
@@ -33,7 +33,7 @@ def banzhaf_values(v: Signal) -> Signal:
     tensor([0.7500, 0.2500, 0.2500])
     """
     game = Game.of("banzhaf_values", v)
-    return game.answer(contrasts(game.v, [2.0 ** (1 - game.n)] * (game.n + 1)))
+    return game.answer(contrasts(game.v, [2.0 ** (1 - game.n)] * (game.n + 1))[..., :-1])
 
 
 def energy_by_order(v: Signal) -> Signal:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal, cast
 
 from torch import Tensor, nn
 
 from triton_powerset import _checks
+from triton_powerset._pooling import cardinality_pool
 from triton_powerset._shifts import ShiftName
 from triton_powerset.nn._conv import PowersetConv
 from triton_powerset.nn._pooling import MergePool
@@ -53,7 +54,16 @@ class ConvClassifier(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.features(x)
+        if _checks.is_distributed(features):
+            return self._classify_distributed(features)
         return self.classifier(features.sum(-1) if self.readout == "sum" else features.flatten(-2))
+
+    def _classify_distributed(self, features: Any) -> Tensor:
+        if self.readout != "sum":
+            raise ValueError('readout="flatten" would gather a DTensor. Use readout="sum"')
+        sums = cardinality_pool(features, "sum").sum(-1)
+        has_plain_weights = not _checks.is_distributed(self.classifier[0].weight)
+        return self.classifier(cast(Any, sums).full_tensor() if has_plain_weights else sums)
 
 
 class PowersetCNN(ConvClassifier):

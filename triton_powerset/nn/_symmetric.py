@@ -142,7 +142,7 @@ def _tied_taps(by_size: Tensor, n: int) -> Tensor:
 
 def _each_channel(x: Tensor, own: float, shifted: float, shift: ShiftName) -> Tensor:
     """A one-hop filter that mixes no channels, and so needs no channel product."""
-    taps = x.new_full((1, 1, x.shape[-1].bit_length()), shifted)
+    taps = torch.full((1, 1, x.shape[-1].bit_length()), shifted, dtype=x.dtype, device=x.device)
     taps[..., 0].fill_(own)
     return conv(x.reshape(-1, 1, x.shape[-1]), taps, shift=shift).view(x.shape)
 

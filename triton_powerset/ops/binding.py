@@ -18,6 +18,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad, profiler
 from torch.autograd.function import _SingleLevelFunction
 
+from triton_powerset._checks import is_distributed
+from triton_powerset.ops import sharding
 from triton_powerset.ops.backend import kernels_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -78,10 +80,12 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
 
     op = primitive.op = _define(primitive.schema, run, primitive.allocate, vmap)
     _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
-    run_directly = _hidden_from_dynamo(run)
+    run_directly, name = _hidden_from_dynamo(run), primitive.schema.partition("(")[0]
 
     def call(*arguments: Any) -> Tensor:
-        return run_directly(*arguments) if are_plain(*arguments) else op(*arguments)
+        if are_plain(*arguments):
+            return run_directly(*arguments)
+        return (sharding.rule(name) if is_distributed(arguments[0]) else op)(*arguments)
 
     return call
 

@@ -44,7 +44,7 @@ class ReduceBySize(AlongLastAxis):
     ) -> Gradients:
         if reduce != "amax":
             return (spread_by_size(gradient.to(dtype), reduce),)
-        at_maxima, ties = _maxima(*kept)
+        at_maxima, ties = maxima(*kept)
         return (spread_by_size((gradient / ties).to(dtype), "sum") * at_maxima,)
 
     @classmethod
@@ -52,7 +52,7 @@ class ReduceBySize(AlongLastAxis):
         reduce, _, *kept = options
         if reduce != "amax":
             return reduce_by_size(tangents[0], reduce)
-        at_maxima, ties = _maxima(*kept)
+        at_maxima, ties = maxima(*kept)
         return reduce_by_size(tangents[0] * at_maxima, "sum") / ties
 
 
@@ -100,7 +100,7 @@ def _set_counts(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor([math.comb(n, size) for size in range(n + 1)], dtype=dtype, device=device)
 
 
-def _maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
+def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
     """1 where `x` has its size's maximum, and the number of such sets for each size."""
     at_maxima = (x == spread_by_size(largest.to(x.dtype), "sum")).to(x.dtype)
     return at_maxima, reduce_by_size(at_maxima, "sum")

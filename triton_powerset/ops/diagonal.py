@@ -9,6 +9,7 @@ from torch import Tensor
 
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.rules import product_rule
+from triton_powerset.ops.sharding import with_rule
 
 
 class PositionMatmul(Primitive):
@@ -50,6 +51,11 @@ class PositionMatmul(Primitive):
             product = position_matmul(a, b.flatten(1, 2), dtype)
             return product.unflatten(1, b.shape[1:3]).movedim(1, 0)
         return None
+
+
+@with_rule
+def add_bias(y: Tensor, bias: Tensor) -> Tensor:
+    return y + bias[:, None]
 
 
 position_matmul = register(PositionMatmul)

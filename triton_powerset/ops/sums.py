@@ -13,6 +13,7 @@ from triton_powerset.ops.binding import Gradients, register
 from triton_powerset.ops.cardinality import spread_by_size
 from triton_powerset.ops.memory import chunk_bits
 from triton_powerset.ops.rules import AlongLastAxis
+from triton_powerset.ops.sharding import with_rule
 
 _DENSE_ELEMENTS = 8
 
@@ -27,25 +28,32 @@ def subset_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
     return (high.unsqueeze(-1) + low.unsqueeze(-2)).reshape(*values.shape[:-1], 2**n).to(dtype)
 
 
-class Contrasts(AlongLastAxis):
-    """For each element: `Σ ± weights[|A|] · x[A]` in float64, with + for the sets that have it.
+@with_rule
+def ends(x: Tensor) -> Tensor:
+    """The values of ∅ and of the full set."""
+    return torch.stack([x[..., 0], x[..., -1]], -1)
 
-    `weights` reads the same from both ends, so a constant in `x` cancels.
+
+class Contrasts(AlongLastAxis):
+    """In float64, `Σ ± weights[|A|] · (x[A] - x[∅])` for each element, with + where A has it.
+
+    A last entry has + throughout. The derivative leaves out `- x[∅]`, which is there for precision
+    alone: with `weights` that read the same from both ends, it cancels in all but the last entry.
     """
 
     schema = "contrasts(Tensor x, float[] weights) -> Tensor"
 
     @staticmethod
     def allocate(x: Tensor, weights: list[float]) -> Tensor:
-        return x.new_empty(*x.shape[:-1], len(weights) - 1, dtype=torch.float64)
+        return x.new_empty(*x.shape[:-1], len(weights), dtype=torch.float64)
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, weights: list[float]) -> None:
-        n, most = out.shape[-1], min(chunk_bits(x), max(ceil_log2(x.numel()) - 4, 14))
+        n, most = len(weights) - 1, min(chunk_bits(x), max(ceil_log2(x.numel()) - 4, 14))
         low = min(n, most)
         # Row k is for the blocks whose own elements, above the low ones, number k.
         tables = spread_by_size(out.new_tensor(weights).unfold(0, low + 1, 1), "sum")
-        groups = (t.split(1 << most - low) for t in (x.reshape(-1, 2**n), out.view(-1, n)))
+        groups = (t.split(1 << most - low) for t in (x.reshape(-1, 2**n), out.view(-1, n + 1)))
         for signals, results in zip(*groups, strict=True):
             origin, (block, total) = signals[:, :1].double(), out.new_zeros(2, len(signals), 2**low)
             sums = []
@@ -53,7 +61,7 @@ class Contrasts(AlongLastAxis):
                 total += block.copy_(values).sub_(origin).mul_(tables[high.bit_count()])
                 sums.append(block.sum(-1))
             halves = torch.cat([element_sums(total), element_sums(torch.stack(sums, -1))], -1)
-            torch.sub(halves[:, 1], halves[:, 0], out=results)
+            torch.cat([halves[:, 1] - halves[:, 0], total.sum(-1, keepdim=True)], -1, out=results)
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, weights: list[float]) -> Sequence[Any]:
@@ -62,7 +70,9 @@ class Contrasts(AlongLastAxis):
     @staticmethod
     def backward(gradient: Tensor, _: Any, weights: list[float], dtype: torch.dtype) -> Gradients:
         wide = compute_dtype(dtype)
-        signed = subset_sums(2 * gradient, wide) - gradient.sum(-1, keepdim=True).to(wide)
+        of_elements, of_total = gradient.split([len(weights) - 1, 1], -1)
+        at_empty = of_total - of_elements.sum(-1, keepdim=True)
+        signed = subset_sums(2 * of_elements, wide) + at_empty.to(wide)
         table = torch.tensor(weights, dtype=wide, device=gradient.device)
         return ((signed * spread_by_size(table, "sum")).to(dtype),)
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Action, Factor, Fold, compute_dtype, transposed
-from triton_powerset.ops import binding
+from triton_powerset._checks import is_distributed
+from triton_powerset.ops import binding, sharding
 from triton_powerset.ops.backend import kernels_for
 from triton_powerset.ops.binding import Axes, Gradients, Primitive
 from triton_powerset.ops.layouts import run_transform
@@ -32,6 +33,8 @@ def transform_into(
 ) -> None:
     if binding.are_plain(x, out, factor):
         return _write(x, out, factor, dim, elements, scale)
+    if is_distributed(x):
+        return sharding.rule("transform_into")(x, out, factor, dim, elements, scale)
     # A compiler takes an op's arguments to be distinct, so None stands for "in place".
     table = factor if isinstance(factor, Tensor) else None
     rows = ((), ()) if isinstance(factor, Tensor | Fold) else factor

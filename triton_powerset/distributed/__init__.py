@@ -1,0 +1,28 @@
+"""The ops on `DTensor`s. With 2^p ranks along the subset axis, the top p elements are the rank.
+
+There is nothing to call here: the usual functions and modules take `DTensor`s.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from triton_powerset.distributed import _filtering, _pooling, _readouts, _transforms
+
+# By the name of the op in `triton_powerset.ops`, whose arguments a rule takes.
+RULES: dict[str, Callable[..., Any]] = {
+    "transform": _transforms.transform,
+    "transform_into": _transforms.transform_into,
+    "kron": _transforms.kron,
+    "fold": _transforms.fold,
+    "conv": _filtering.conv,
+    "position_matmul": _filtering.position_matmul,
+    "add_bias": _filtering.add_bias,
+    "merge_pool": _pooling.merge_pool,
+    "pair_pool": _pooling.pair_pool,
+    "max_pool": _pooling.max_pool,
+    "permute": _pooling.permute,
+    "reduce_by_size": _readouts.reduce_by_size,
+    "bump_moments": _readouts.bump_moments,
+    "contrasts": _readouts.contrasts,
+    "ends": _readouts.ends,
+}
