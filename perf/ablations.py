@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 import triton_powerset as tp
-from triton_powerset.experiments import MODELS, tasks, train
+from triton_powerset.experiments import Recipe, tasks, train
 
+SHORT = Recipe(epochs=20, learning_rate=6e-3, decay=0.85, weight_decay=0.2)
 Multiview = partial(tp.nn.MultiviewCNN, 1)
 
 
@@ -78,7 +79,7 @@ def main():
         scores = []
         for task_name, task in splits.items():
             torch.manual_seed(0)
-            *_, last = train(build(task.classes, task.n), task, MODELS["multiview"].recipe)
+            *_, last = train(build(task.classes, task.n), task, SHORT)
             scores.append(f"{task_name} {last.test_accuracy:.1%}")
         print(f"{name}: {', '.join(scores)}", flush=True)
 

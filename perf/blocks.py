@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 import triton_powerset as tp
+from perf.ablations import SHORT
 from triton_powerset.experiments import MODELS, Recipe, Split, Task, tasks, train
 from triton_powerset.hypergraph import align, supergraph, vertex_patterns
 
 N, WIDTH = 10, 16
-SHORT = Recipe(epochs=20, learning_rate=6e-3, decay=0.85, weight_decay=0.2)
 PAIRS = [set(pair) for pair in combinations(range(N), 2)]
 
 

@@ -65,7 +65,7 @@ def main():
         if dist.get_rank() == 0:
             print(
                 f"{name}: sent {all_sent.mean():.3f} shards (model {sent:.3f}), "
-                f"peak {all_peaks.max():.3f} (model {result:g} to {result + 1 / 8:g}), {seconds:.2f} s"
+                f"peak {all_peaks.max():.3f} (model under {result + 1 / 8:g}), {seconds:.2f} s"
             )
     dist.destroy_process_group()
 

@@ -33,7 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--data", type=_options.path, metavar="DIR", help=f"{_SOURCE}, or a saved custom task")
     add("--n", type=positive, help="elements in a generated task (default: 10)")
     add("--samples", type=positive, help="generated samples for each class (default: 10000)")
-    add("--epochs", type=positive, help="default: 100 for the paper's models, and 20 for ours")
+    add("--epochs", type=positive, help="default: 100 for the paper's models, and 40 for ours")
     add("--seed", type=int, default=0, help="of generated data and of the first run (default: 0)")
     add("--repeats", type=positive, default=1, help="runs with consecutive seeds (default: 1)")
     add("--validate", action="store_true", help="score on a fifth of the training data instead")

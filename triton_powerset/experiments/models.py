@@ -50,7 +50,7 @@ def _degree_perceptron(classes: int, n: int) -> nn.Module:
     return nn.Sequential(_SortedDegrees(), nn.BatchNorm1d(n * n), *mlp(n * n, 256, 256, classes))
 
 
-_SHORT_RECIPE = Recipe(epochs=20, learning_rate=6e-3, decay=0.85, weight_decay=0.2)
+_OUR_RECIPE = Recipe(epochs=40, learning_rate=6e-3, decay=0.92, weight_decay=0.2)
 _LAYERS: dict[str, Callable[..., nn.Module]] = {
     "l-gcn": partial(HypercubeConv, operator="kipf"),
     "a-gcn": HypercubeConv,
@@ -70,6 +70,6 @@ MODELS = {
         for name, layer in _LAYERS.items()
         for suffix, shape in _SHAPES.items()
     },
-    "multiview": Model(partial(MultiviewCNN, 1), _SHORT_RECIPE),
-    "degree-mlp": Model(_degree_perceptron, _SHORT_RECIPE),
+    "multiview": Model(partial(MultiviewCNN, 1), _OUR_RECIPE),
+    "degree-mlp": Model(_degree_perceptron, _OUR_RECIPE),
 }
