@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -247,3 +248,12 @@ def test_one_device_loads_none_of_it():
     code = "import sys, torch, triton_powerset as tp; tp.zeta(torch.ones(2, requires_grad=True))"
     loaded = "print('triton_powerset.distributed' in sys.modules, bool(tp.distributed.RULES))"
     assert run_python("-c", f"{code}; {loaded}") == "False True\n"
+
+
+def test_the_example_in_the_manual_runs_under_torchrun(tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "distributed.md").read_text("utf-8")
+    (tmp_path / "example.py").write_text(page.split("```")[1].removeprefix("python"), "utf-8")
+    launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    output = run_python(*launch, "--nproc-per-node=2", str(tmp_path / "example.py"), **settings)
+    assert output.count("[4, 8, 16]") == output.count("Replicate()") == 2

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -173,39 +172,3 @@ def elements(call: str, name: str, values: Any, n: int) -> list[int]:
     if len(set(indices)) < len(indices):
         raise ValueError(f"{call}: {name} is {indices}, but must name no element twice")
     return indices
-
-
-def addressable(call: str, n: int) -> None:
-    if n > MOST_ELEMENTS:
-        raise ValueError(f"{call}: n is {n}, but a signal has 2^n values, which no memory holds")
-
-
-def result_fits(call: str, values: Tensor, n: int, dtype: torch.dtype) -> None:
-    """For a signal made from each row of `values`. Small and traced calls skip the system call."""
-    addressable(call, n)
-    if n > 20 and not (torch.compiler.is_compiling() or values.is_meta):
-        signals_fit(call, values.shape[:-1].numel(), n, dtype.itemsize, values.device)
-
-
-def signals_fit(
-    call: str, count: int, n: int, value_bytes: int = 4, device: torch.device | None = None
-) -> None:
-    addressable(call, n)
-    memory(call, f"{count:,} × 2^{n} values", count * value_bytes << n, device)
-
-
-def memory(call: str, purpose: str, size: float, device: torch.device | None = None) -> None:
-    """Refuses a request at once, where the allocation would end with the process killed."""
-    if reason := shortage(size, device):
-        raise ValueError(f"{call}: holding {purpose} {reason}")
-
-
-def shortage(size: float, device: torch.device | None = None) -> str | None:
-    if device is not None and device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        free = torch.cuda.mem_get_info(device)[0] + cached
-    else:
-        free = psutil.virtual_memory().available
-    if size > free:
-        return f"needs {size / 2**30:,.1f} GiB of memory, and {free / 2**30:.1f} GiB is free"
-    return None

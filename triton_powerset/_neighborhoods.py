@@ -9,7 +9,7 @@ from triton_powerset import _checks
 from triton_powerset._filtering import check_layer
 from triton_powerset.ops.binding import are_plain
 
-# The weight's gradient adds this many vertices at a time, and then those sums pairwise.
+# On a larger graph, the weight's gradient adds this many vertices at a time.
 _BLOCK = 256
 
 
@@ -38,8 +38,9 @@ def neighborhood_conv(
     samples = torch.arange(batch, device=x.device)[:, None, None]
     # Unlike indexing, an embedding adds up its gradient in a fixed order on every device.
     gathered = embedding(vertices * batch + samples, rows)
-    matrix = weight.permute(2, 1, 0).flatten(0, 1).expand(batch * blocks, -1, -1)
-    y = torch.bmm(gathered.reshape(batch * blocks, block, taps * channels), matrix)
+    gathered = gathered.reshape(batch * blocks, block, taps * channels)
+    matrix = weight.permute(2, 1, 0).flatten(0, 1)
+    y = gathered.bmm(matrix.expand(batch * blocks, -1, -1)) if blocks > 1 else gathered @ matrix
     y = y.reshape(batch, blocks * block, len(weight))[:, :count].mT
     return (y if bias is None else y + bias[:, None].to(y.dtype)).contiguous()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from triton_powerset import _arrays, _checks
+from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset.ops import sums
 
 
@@ -38,7 +38,7 @@ def membership(indices: Tensor, n: int) -> Tensor:
     """
     _checks.indices("membership", "indices", indices)
     n = _checks.integer("membership", "n", n, least=0)
-    _checks.addressable("membership", n)
+    _capacity.addressable("membership", n)
     return indices.long()[..., None] & 1 << torch.arange(n, device=indices.device) != 0
 
 
@@ -53,5 +53,5 @@ def subset_sums(values: Tensor) -> Tensor:
     if not values.ndim:
         raise ValueError("subset_sums: values is a scalar, but needs a value for each element")
     dtype = values.dtype if values.dtype in _checks.INEXACT else torch.int64
-    _checks.result_fits("subset_sums", values, values.shape[-1], dtype)
+    _capacity.result_fits("subset_sums", values, values.shape[-1], dtype)
     return sums.subset_sums(values.to(dtype), dtype)

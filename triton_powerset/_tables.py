@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from triton_powerset import _arrays, _checks
+from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
 from triton_powerset._subsets import membership as membership_of
 from triton_powerset._subsets import subset_elements
@@ -39,13 +39,13 @@ def from_table(
             f"{tuple(table.shape)}, but they need (rows, n) and (rows, ...)"
         )
     n, count = flags.shape[1], math.prod(table.shape[1:])
-    _checks.addressable("from_table", n)
+    _capacity.addressable("from_table", n)
     sets = _indices(flags).to(table.device)
     _check_rows(sets, table, n, fill, repeats)
     if fill is not None:
         fill = _checks.real("from_table", "fill", fill.item() if isinstance(fill, Tensor) else fill)
     table = table.to(_result_dtype(table.dtype, fill or 0.0, repeats))
-    _checks.signals_fit("from_table", count, n, 8, table.device)
+    _capacity.signals_fit("from_table", count, n, 8, table.device)
     signals = table.new_empty(count, 2**n)
     for index, column in enumerate(table.reshape(len(table), count).T):
         known = ~column.isnan()
@@ -117,7 +117,7 @@ def tabulate(
     """
     n = _checks.integer("tabulate", "n", n, least=0)
     batch_size = _checks.integer("tabulate", "batch_size", batch_size, least=1)
-    _checks.addressable("tabulate", n)
+    _capacity.addressable("tabulate", n)
     if isinstance(fn, torch.nn.Module):
         weight = next(fn.parameters(), torch.empty(0))
         dtype, device = dtype or weight.dtype, device or weight.device
@@ -130,7 +130,7 @@ def tabulate(
             needed = len(sets), *(parts[0].shape[:-1] if parts else values.shape[1:])
             _checks.shape("tabulate", "the result of fn", values, needed, "a row for each subset")
             if not parts:  # the parts and the whole are held at once
-                _checks.signals_fit("tabulate", 2, n, values[0].nbytes, values.device)
+                _capacity.signals_fit("tabulate", 2, n, values[0].nbytes, values.device)
             # A copy, because `fn` may fill the same buffer again.
             parts.append(values.movedim(0, -1).clone())
             bar.update(len(sets))

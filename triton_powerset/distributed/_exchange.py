@@ -34,15 +34,12 @@ class Exchange(torch.autograd.Function):
         ctx.way_back = group, sources, destinations
         received = (blocks.new_zeros if sources[0] is None else blocks.new_empty)(blocks.shape)
         size, ranks = blocks.nbytes // len(blocks), range(group.size())
-        splits = [[size * (rank in peers) for rank in ranks] for peers in (sources, destinations)]
-        # As bytes, because backends lack some dtypes.
-        buffers = (
-            tensor.view(-1).view(torch.uint8)[: sum(split)]
-            for tensor, split in zip(
-                (received, blocks.resolve_conj().contiguous()), splits, strict=True
-            )
+        from_each, to_each = (
+            [size * (r in peers) for r in ranks] for peers in (sources, destinations)
         )
-        dist.all_to_all_single(*buffers, *splits, group=group)
+        sent = blocks.resolve_conj().contiguous()
+        buffers = _bytes(received)[: sum(from_each)], _bytes(sent)[: sum(to_each)]
+        dist.all_to_all_single(*buffers, from_each, to_each, group=group)
         return received
 
     @staticmethod
@@ -76,18 +73,31 @@ class InPieces(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, *weights = (tensor.detach() for tensor in ctx.saved_tensors)
-        (cut_x, cut_out), of_x = ctx.cutters, x.new_empty(x.shape)
-        totals = [
-            torch.zeros_like(w.to(torch.promote_types(w.dtype, torch.double))) for w in weights
-        ]
-        for piece, place, upstream in zip(cut_x(x), cut_x(of_x), cut_out(gradient), strict=True):
-            inputs = [tensor.detach().requires_grad_() for tensor in (piece, *weights)]
+        (x, *weights), (cut_x, cut_out) = ctx.saved_tensors, ctx.cutters
+        needed = ctx.needs_input_grad[4:]
+        of_x = x.new_empty(x.shape) if needed[0] else x
+        totals: list[Any] = [0.0 for _ in weights]
+        pieces = zip(cut_x(x), cut_x(of_x), cut_out(gradient), strict=True)
+        for piece, place, upstream in pieces if any(needed) else ():
+            inputs = [
+                t.detach().requires_grad_(n) for t, n in zip((piece, *weights), needed, strict=True)
+            ]
             with torch.enable_grad():
                 y = ctx.function(*inputs)
-            of_piece, *parts = torch.autograd.grad(y, inputs, upstream.reshape(y.shape))
-            place.copy_(of_piece)
-            for total, part in zip(totals, parts, strict=True):
-                total += part
-        of_weights = (total.to(weight.dtype) for total, weight in zip(totals, weights, strict=True))
-        return gradient if ctx.adds else None, None, None, None, of_x, *of_weights
+            y.backward(upstream.reshape(y.shape))
+            if needed[0]:
+                place.copy_(inputs[0].grad)
+            totals = [total + _widened(t.grad) for total, t in zip(totals, inputs[1:], strict=True)]
+        gradients = (g if n else None for g, n in zip((of_x, *totals), needed, strict=True))
+        return gradient if ctx.adds else None, None, None, None, *gradients
+
+
+def _widened(gradient: Tensor | None) -> Any:
+    return (
+        0.0 if gradient is None else gradient.to(torch.promote_types(gradient.dtype, torch.double))
+    )
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    """Backends lack some dtypes."""
+    return tensor.view(-1).view(torch.uint8)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from triton_powerset import _checks, _options
+from triton_powerset import _capacity, _options
 from triton_powerset._task import Task
 from triton_powerset.experiments import results, tasks
 from triton_powerset.experiments.models import MODELS
@@ -106,7 +106,7 @@ def _empty_cell(name: str, task: Task, model: str, options: argparse.Namespace) 
     with torch.device("meta"):
         weight_bytes = sum(weight.nbytes for weight in build(task.classes, task.n).parameters())
     # With their gradients and Adam's two moments.
-    _checks.memory(model, f"its weights for n={task.n}", 4 * weight_bytes, options.device)
+    _capacity.memory(model, f"its weights for n={task.n}", 4 * weight_bytes, options.device)
     samples = {part: len(split.labels) for part, split in task._asdict().items()}
     recipe = recipe._replace(epochs=options.epochs or recipe.epochs)
     return Cell(name, model, task.n, samples, recipe, {})

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from triton_powerset import _checks
+from triton_powerset import _capacity, _checks
 from triton_powerset._task import Folder, Split, Task, read_splits
 from triton_powerset._transforms import apply_shift, inverse_fourier
 
@@ -58,7 +58,7 @@ def _labels(
     """Shuffled labels, and the generator to go on with."""
     n = _checks.integer(task, "n", n, least=1)
     count = classes * _checks.integer(task, "samples_per_class", samples_per_class, least=1)
-    _checks.signals_fit(task, count, n, value_bytes=8)  # with a temporary of the same size
+    _capacity.signals_fit(task, count, n, value_bytes=8)  # with a temporary of the same size
     generator = torch.Generator().manual_seed(_checks.integer(task, "seed", seed))
     return torch.randperm(count, generator=generator) % classes, generator
 

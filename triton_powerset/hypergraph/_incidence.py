@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from triton_powerset import _checks
+from triton_powerset import _capacity, _checks
 
 _EMPTY_CELLS = {"nan", "None", "<NA>"}
 
@@ -86,7 +86,7 @@ class Incidence:
         return [[self.numbers.get(vertex, -1) for vertex in row] for row in vertex_sets]
 
     def induced(self, vertex_sets: Sequence[Sequence[int]], n: int) -> Tensor:
-        _checks.signals_fit(self.call, len(vertex_sets), n)
+        _capacity.signals_fit(self.call, len(vertex_sets), n)
         signals = np.zeros((len(vertex_sets), 2**n), np.float32)
         masks = np.zeros(len(self.edges), np.int64)
         for signal, vertices in zip(signals, vertex_sets, strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from triton_powerset import _arrays, _checks
+from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
 from triton_powerset._transforms import zeta
 from triton_powerset.hypergraph import _incidence
@@ -31,7 +31,7 @@ def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tenso
             "For the part of a hypergraph on some of its vertices, use induced"
         ) from None
     values = _edge_weights(edges, edge_weights, len(masks))
-    _checks.signals_fit("weights", 1, len(bits), values.itemsize, values.device)
+    _capacity.signals_fit("weights", 1, len(bits), values.itemsize, values.device)
     sets = torch.tensor(masks, dtype=torch.int64, device=values.device)
     return scattered(sets, values, len(bits), "sum")
 

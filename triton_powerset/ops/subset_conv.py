@@ -12,7 +12,7 @@ from torch import Tensor
 
 from powerset_kernels.factors import Factor
 from powerset_kernels.plan import ceil_log2
-from triton_powerset import _checks
+from triton_powerset import _capacity
 from triton_powerset._shifts import HADAMARD, MOBIUS, ZETA
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.cardinality import reduce_by_size
@@ -39,7 +39,7 @@ class SubsetConv(Primitive):
         n = ceil_log2(f.shape[-1])
         wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
         if n > 16:
-            _checks.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
+            _capacity.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
         groups = (t.reshape(-1, 2**n).split(max(1 << chunk_bits(f) >> n, 1)) for t in (out, f, g))
         for results, *operands in zip(*groups, strict=True):
             pair = torch.stack(operands).to(wide)

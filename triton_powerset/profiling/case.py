@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from triton_powerset import _checks
+from triton_powerset import _capacity
 from triton_powerset._contract import relative_error
 from triton_powerset.profiling.workloads import Shapes, Workload, workloads
 
@@ -89,7 +89,7 @@ class Case:
         copies = self.workload.copies + 1 + 3 * self.backward
         if plain:  # autograd keeps something for each element
             copies += self.workload.plain_copies + self.n * self.backward
-        return _checks.shortage(copies * self._operand_values * self.dtype.itemsize, self.device)
+        return _capacity.shortage(copies * self._operand_values * self.dtype.itemsize, self.device)
 
     def ours(self) -> Call:
         if self.in_place:
