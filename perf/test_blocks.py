@@ -63,3 +63,14 @@ def test_block(clock, device, block, name):
         y.backward(y.detach())
 
     clock(step, block, str(shape), name)
+
+
+@pytest.mark.parametrize("name", ["sorted", "by template", "supergraph"])
+def test_alignment(clock, device, name):
+    w = (torch.rand(1000, 2**10, device=device) < 0.1).float()
+    calls = {
+        "sorted": lambda: tp.hypergraph.align(w),
+        "by template": lambda: tp.hypergraph.align(w, w[0]),
+        "supergraph": lambda: tp.hypergraph.supergraph(w),
+    }
+    clock(calls[name], "alignment", "1000 samples", name)

@@ -36,8 +36,11 @@ def test_equal_degrees_are_told_apart_by_the_sizes_of_their_edges():
 
 def test_no_relabelling_is_nearer_to_the_template():
     w, template = torch.rand(2, 32)
-    distances = (vertex_patterns(relabellings(w)) - vertex_patterns(template)).norm(dim=(1, 2))
-    assert torch.equal(align(w, template), relabellings(w)[distances.argmin()])
+    assert torch.equal(align(w, template), tp.reference.align(w, template).float())
+
+
+def test_a_template_is_aligned_with_itself_despite_ties():
+    assert all(torch.equal(align(w, w), w) for w in torch.rand(100, 16) < 0.2)
 
 
 def test_gradients_go_back_to_the_old_places():

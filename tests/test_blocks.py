@@ -106,6 +106,13 @@ def test_neighborhood_conv(dtype, count):
     assert_matches(CONVOLUTION_LIMITS, *calls, *inputs)
 
 
+def test_half_types_add_up_in_single_precision():
+    x, hub = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True), torch.zeros(1, 4096).long()
+    tp.neighborhood_conv(x, hub, x.detach()[None]).sum().backward()
+    assert x.grad == 4096
+    assert tp.nn.SetLinear(1, 1).half()(torch.full((1000, 1), 100).half()).isfinite().all()
+
+
 def test_on_a_pixel_grid_it_is_conv2d():
     image, layer = torch.randn(2, 3, 5, 7), nn.Conv2d(3, 4, 3, padding=1)
     neighbors = nn.functional.unfold(torch.arange(1.0, 36).view(1, 5, 7), 3, padding=1).long() - 1
@@ -139,6 +146,12 @@ def test_the_rnn_is_its_recurrence_and_goes_on_from_a_state(layer):
         first, state = rnn(x[:, :cut])
         second, state = rnn(x[:, cut:], state)
         torch.testing.assert_close((torch.cat([first, second], 1), state), rnn(x))
+
+
+def test_the_rnn_takes_an_activation_that_works_in_place():
+    rnn = tp.nn.PowersetRNN(2, 2, 2, 3, activation=nn.ReLU(inplace=True), dtype=torch.float64)
+    x = torch.randn(1, 2, 2, 8, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(rnn, x, fast_mode=True)
 
 
 def test_the_rnn_filters_all_steps_at_once_and_its_gradients_stay_in_range():

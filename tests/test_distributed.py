@@ -170,12 +170,33 @@ def check_models():
         whole(network(inputs)).square().mean().backward()
         for ours, exact in zip(network.parameters(), model.parameters(), strict=True):
             torch.testing.assert_close(whole(ours.grad), exact.grad)
+    flat = tp.nn.PowersetCNN(2, 3, N, channels=(3,), hidden=4, readout="flatten").double()
+    for module in *layers, flat, tp.nn.HistogramPool(2).double():
+        torch.testing.assert_close(whole(module(sharded(x[:3], Shard(0)))), module(x[:3]))
     with torch.autocast("cpu"):
         assert tp.nn.PowersetConv(2, 2, N)(sharded(x.float())).dtype == torch.bfloat16
 
 
 def test_modules_and_data_parallel_training(ranks):
     ranks.run(check_models)
+
+
+def check_unsafe_gradients():
+    layer, x = tp.nn.PowersetConv(3, 2, N, relu=True).double(), torch.randn(3, 3, 2**N).double()
+    for changes_input in False, True:
+        y = layer(signal := sharded(x))
+        (signal if changes_input else y).sub_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+    with pytest.raises(ValueError, match="create_graph=True does not work"):
+        torch.autograd.grad(layer(signal.requires_grad_()).sum(), signal, create_graph=True)
+    layer.relu = False
+    gradients = (torch.autograd.grad(layer(v).relu_().sum(), layer.weight) for v in (sharded(x), x))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_gradient_that_would_be_wrong_is_refused(ranks):
+    ranks.run(check_unsafe_gradients)
 
 
 def check_message_sizes():

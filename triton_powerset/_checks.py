@@ -29,7 +29,10 @@ def tensor(call: str, name: str, value: Any) -> None:
         kind = "nested" if value.is_nested else value.layout
         raise TypeError(f"{call}: {name} is a {kind} tensor, but must be a dense one")
     if type(value) is not Tensor and is_distributed(value) and call not in _DISTRIBUTED_CALLS:
-        raise TypeError(f"{call}: {name} is a DTensor, which it does not take. Use full_tensor()")
+        raise TypeError(
+            f"{call}: {name} is a DTensor, which it does not take. "
+            "Use to_local() for a sharded batch, or full_tensor()"
+        )
 
 
 def is_distributed(value: Any) -> bool:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
+from powerset_kernels.factors import compute_dtype
 from powerset_kernels.plan import ceil_div
 from triton_powerset import _checks
 from triton_powerset._filtering import check_layer
@@ -33,11 +34,11 @@ def neighborhood_conv(
     block = min(_BLOCK, max(count, 1))
     blocks = ceil_div(count, block)
     # A row holds all channels of one vertex of one sample. The first vertex is zeros.
-    rows = pad(x.permute(2, 0, 1), (0, 0, 0, 0, 1, 0)).flatten(0, 1)
+    rows = pad(x.to(compute_dtype(x.dtype)).permute(2, 0, 1), (0, 0, 0, 0, 1, 0)).flatten(0, 1)
     vertices = pad(neighbors.T.long() + 1, (0, 0, 0, blocks * block - count))
     samples = torch.arange(batch, device=x.device)[:, None, None]
     # Unlike indexing, an embedding adds up its gradient in a fixed order on every device.
-    gathered = embedding(vertices * batch + samples, rows)
+    gathered = embedding(vertices * batch + samples, rows).to(x.dtype)
     gathered = gathered.reshape(batch * blocks, block, taps * channels)
     matrix = weight.permute(2, 1, 0).flatten(0, 1)
     y = gathered.bmm(matrix.expand(batch * blocks, -1, -1)) if blocks > 1 else gathered @ matrix

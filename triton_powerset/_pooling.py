@@ -1,18 +1,17 @@
 """Poolings. They act on the last axis, and the remaining elements keep their order."""
 
-import math
 from collections.abc import Iterable
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import compute_dtype, transposed
+from powerset_kernels.factors import transposed
 from triton_powerset import _checks
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
 from triton_powerset.ops.cardinality import reduce_by_size
-from triton_powerset.ops.histogram import bump_moments
+from triton_powerset.ops.histogram import bump_sums
 
 Reduction = Literal["mean", "sum", "amax"]
 REDUCTIONS = get_args(Reduction)
@@ -94,11 +93,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
             f"{tuple(centers.shape)} and {tuple(widths.shape)}, but need (..., channels, 2^n) and "
             "twice (channels, bins)"
         )
-    wide = compute_dtype(x.dtype)
-    bins = torch.stack([centers.to(wide), 1 / widths.to(wide)], -1)
-    signals = x if x.ndim == 3 else x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
-    means = (bump_moments(signals, None, bins, 1)[..., 0] / 2**n).to(x.dtype)
-    return means if x.ndim == 3 else means.reshape(*x.shape[:-2], *centers.shape)
+    return (bump_sums(x, centers, widths) / 2**n).to(x.dtype)
 
 
 def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:

@@ -22,7 +22,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "max_pool": _pooling.max_pool,
     "permute": _pooling.permute,
     "reduce_by_size": _readouts.reduce_by_size,
-    "bump_moments": _readouts.bump_moments,
+    "bump_sums": _readouts.bump_sums,
     "contrasts": _readouts.contrasts,
     "ends": _readouts.ends,
 }

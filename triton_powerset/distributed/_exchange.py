@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from triton_powerset.distributed._shards import refuse_second_derivatives
+
 # A few copies of one piece exist at once, and together they stay under an eighth of a shard.
 PIECE_BITS = 6
 # Below this, a message costs its latency alone.
@@ -71,8 +73,8 @@ class InPieces(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
         (x, *weights), (cut_x, cut_out) = ctx.saved_tensors, ctx.cutters
         needed = ctx.needs_input_grad[4:]
         of_x = x.new_empty(x.shape) if needed[0] else x

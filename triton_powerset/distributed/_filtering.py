@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor
 from triton_powerset._shifts import SHIFTS
 from triton_powerset._taps import tap_count, tap_masks
 from triton_powerset.distributed._exchange import InPieces, piece_bits
-from triton_powerset.distributed._shards import Shards
+from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.distributed._transforms import across_ranks
 from triton_powerset.ops import conv as convolutions
 from triton_powerset.ops import diagonal
@@ -36,13 +36,14 @@ def conv(
         # Further hops need the whole shard at once.
         cut = partial(torch.chunk, chunks=1 if left else 1 << piece_bits(local.numel()), dim=-1)
         y = InPieces.apply(y, True, (cut, cut), term, local, taps)
-    return shards.result(y.relu_() if relu and len(tops) > 1 else y)
+    y = shards.result(y.relu_() if relu and len(tops) > 1 else y)
+    return guarded(y, x, weight, *[y] * relu)
 
 
 def position_matmul(x: DTensor, response: Tensor, dtype: torch.dtype) -> DTensor:
     shards = Shards(x, whole=1)
     own = shards.weight(response, by_subset=True)
-    return shards.result(diagonal.position_matmul(x.to_local(), own, dtype))
+    return guarded(shards.result(diagonal.position_matmul(x.to_local(), own, dtype)), x, response)
 
 
 def add_bias(y: DTensor, bias: Any) -> DTensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from triton_powerset.distributed._exchange import Exchange, InPieces, piece_bits
-from triton_powerset.distributed._shards import Shards
+from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.ops import pooling
 
 
@@ -32,7 +32,7 @@ def pair_pool(x: DTensor, element: int, *options: Any) -> DTensor:
 
 
 def max_pool(x: DTensor, element: int) -> DTensor:
-    return _pool(x, [element], [element], lambda x, bits: pooling.max_pool(x, *bits))
+    return guarded(_pool(x, [element], [element], lambda x, bits: pooling.max_pool(x, *bits)), x)
 
 
 def permute(x: DTensor, order: list[int]) -> DTensor:

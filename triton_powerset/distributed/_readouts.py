@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.functional import pad
 
-from triton_powerset.distributed._shards import Shards
+from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.ops import cardinality, histogram, sums
 
 
@@ -30,13 +30,13 @@ def reduce_by_size(x: DTensor, reduce: str) -> DTensor:
     if own.requires_grad:  # ties share the gradient evenly, whichever ranks they are on
         ties = placed(cardinality.maxima(local.detach(), own.detach())[1]) * (parts == largest)
         largest = largest + ((parts - parts.detach()).nan_to_num(0) * ties).sum(0) / ties.sum(0)
-    return shards.result(largest, replicated=True)
+    return guarded(shards.result(largest, replicated=True), x)
 
 
-def bump_moments(x: DTensor, _: None, bins: Tensor, terms: int) -> DTensor:
-    shards = Shards(x, whole=1)
-    own = histogram.bump_moments(x.to_local(), None, shards.weight(bins), terms)
-    return shards.result(shards.gathered(own).sum(0), replicated=True)
+def bump_sums(x: DTensor, centers: Tensor, widths: Tensor) -> DTensor:
+    shards = Shards(x, whole=x.ndim - 2)
+    own = histogram.bump_sums(x.to_local(), shards.weight(centers), shards.weight(widths))
+    return guarded(shards.result(shards.gathered(own).sum(0), replicated=True), x)
 
 
 def ends(x: DTensor) -> DTensor:

@@ -86,6 +86,32 @@ class Shards:
         return _Gather.apply(part, self) if self.ranks > 1 else part[None]
 
 
+def guarded(result: DTensor, *kept: Tensor) -> DTensor:
+    """Makes the backward pass refuse if one of `kept`, which may hold `result`, has been changed.
+
+    The kernels keep local tensors, and a write to a `DTensor` counts only in the wrapper's version.
+    """
+    return _Guard.apply(result, kept) if result.requires_grad else result
+
+
+def refuse_second_derivatives() -> None:
+    if torch.is_grad_enabled():
+        raise ValueError("create_graph=True does not work through this op on a DTensor")
+
+
+class _Guard(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: DTensor, kept: Sequence[Tensor]) -> DTensor:
+        ctx.mark_dirty(result)
+        ctx.save_for_backward(*kept)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        _ = ctx.saved_tensors  # checks their versions
+        return gradient, None
+
+
 class _SumGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, groups: Sequence[Any]) -> Tensor:
@@ -93,8 +119,8 @@ class _SumGradient(torch.autograd.Function):
         return weight.view_as(weight)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        refuse_second_derivatives()
         wide = torch.promote_types(gradient.dtype, torch.float32)
         total = gradient.to(wide, copy=True, memory_format=torch.contiguous_format)
         for group in ctx.groups:
@@ -111,6 +137,6 @@ class _Gather(torch.autograd.Function):
         return torch.stack(parts)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        refuse_second_derivatives()
         return gradient[ctx.rank], None

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from powerset_kernels.factors import Action, Factor, Fold, transposed
 from powerset_kernels.plan import ceil_div
 from triton_powerset.distributed._exchange import Exchange, InPieces, piece_bits
-from triton_powerset.distributed._shards import Shards
+from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.ops import transform as transforms
 from triton_powerset.ops.fold import fold as local_fold
 from triton_powerset.ops.kron import kron as local_kron
@@ -40,11 +40,12 @@ def transform_into(x: DTensor, out: DTensor, action: Action, dim: int, *options:
 
 def kron(x: DTensor, factors: Tensor, dim: int) -> DTensor:
     shards = Shards(x, dim)
-    return _differentiable(shards, x.to_local(), shards.weight(factors))
+    return guarded(_differentiable(shards, x.to_local(), shards.weight(factors)), x, factors)
 
 
 def fold(x: DTensor, rule: str, receiver: int, dim: int) -> DTensor:
-    return _differentiable(Shards(x, dim), x.to_local(), Fold(rule, receiver))
+    y = _differentiable(Shards(x, dim), x.to_local(), Fold(rule, receiver))
+    return guarded(y, x, y)
 
 
 class _Transform(torch.autograd.Function):

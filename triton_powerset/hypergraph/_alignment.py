@@ -48,7 +48,7 @@ def align(w: Tensor, template: Tensor | None = None) -> Tensor:
                 f"align: template has shape {tuple(template.shape)}, but needs that of one sample: "
                 f"{tuple(w.shape[min(w.ndim - 1, 1) :])}"
             )
-        orders = _assigned(patterns, _patterns("align", one), orders)
+        orders = _assigned(patterns, _patterns("align", one))
     return _relabelled(samples, orders).reshape(w.shape)
 
 
@@ -68,8 +68,7 @@ def supergraph(w: Tensor) -> Tensor:
         order = graphs.sum((1, 2)).argsort(stable=True)
         first, second, rest = order[: 2 * pairs : 2], order[1 : 2 * pairs : 2], order[2 * pairs :]
         patterns, targets = (_patterns("supergraph", graphs[part]) for part in (second, first))
-        unchanged = np.indices(patterns.shape[:2])[1]
-        matched = _relabelled(graphs[second], _assigned(patterns, targets, unchanged))
+        matched = _relabelled(graphs[second], _assigned(patterns, targets))
         totals = counts[first] + counts[second]
         merged = graphs[first].lerp(matched, counts[second] / totals)
         graphs, counts = torch.cat([merged, graphs[rest]]), torch.cat([totals, counts[rest]])
@@ -94,13 +93,17 @@ def _patterns(call: str, samples: Tensor) -> np.ndarray:
     return patterns.numpy(force=True)
 
 
-def _assigned(patterns: np.ndarray, targets: np.ndarray, orders: np.ndarray) -> np.ndarray:
-    """The least squared distance is the largest sum of inner products. Ties follow `orders`."""
+def _assigned(patterns: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The least squared distance is the largest sum of inner products."""
     from scipy.optimize import linear_sum_assignment
 
-    gains = targets @ np.take_along_axis(patterns, orders[..., None], 1).swapaxes(1, 2)
-    best = [linear_sum_assignment(gain, maximize=True)[1] for gain in gains]
-    return np.take_along_axis(orders, np.array(best, np.int64).reshape(orders.shape), 1)
+    orders = np.empty(patterns.shape[:2], np.int64)
+    for order, own, gains in zip(orders, patterns, targets @ patterns.swapaxes(1, 2), strict=True):
+        best = linear_sum_assignment(gains, maximize=True)[1]
+        # Vertices with equal patterns share their places in their old order.
+        kinds = np.array([(own == pattern).all(-1).argmax() for pattern in own], np.int64)
+        order[kinds[best].argsort(kind="stable")] = kinds.argsort(kind="stable")
+    return orders
 
 
 def _relabelled(samples: Tensor, orders: np.ndarray) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -59,11 +59,14 @@ class ConvClassifier(nn.Module):
         return self.classifier(features.sum(-1) if self.readout == "sum" else features.flatten(-2))
 
     def _classify_distributed(self, features: Any) -> Tensor:
-        if self.readout != "sum":
-            raise ValueError('readout="flatten" would gather a DTensor. Use readout="sum"')
-        sums = cardinality_pool(features, "sum").sum(-1)
+        if self.readout == "sum":
+            summary: Any = cardinality_pool(features, "sum").sum(-1)
+        elif any(each.is_shard(features.ndim - 1) for each in features.placements):
+            raise ValueError('readout="flatten" would gather the subsets. Use readout="sum"')
+        else:
+            summary = features.flatten(-2)
         has_plain_weights = not _checks.is_distributed(self.classifier[0].weight)
-        return self.classifier(cast(Any, sums).full_tensor() if has_plain_weights else sums)
+        return self.classifier(summary.full_tensor() if has_plain_weights else summary)
 
 
 class PowersetCNN(ConvClassifier):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from triton_powerset import _checks
-from triton_powerset.nn._conv import PowersetConv
+from triton_powerset.nn._conv import Device, PowersetConv
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -32,8 +32,14 @@ class PowersetRNN(nn.Module):
         layer: Callable[..., nn.Module] = PowersetConv,
         activation: Activation = torch.tanh,
         output_activation: Activation | None = None,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        if not all(map(callable, (layer, activation, output_activation or activation))):
+            raise TypeError(
+                "PowersetRNN: layer and the activations must be callable, as torch.tanh is"
+            )
         self.in_channels, self.hidden_channels, self.n = in_channels, hidden_channels, n
         self.input = layer(in_channels, hidden_channels, n, bias=True)
         self.recurrent = layer(hidden_channels, hidden_channels, n, bias=False)
@@ -42,6 +48,7 @@ class PowersetRNN(nn.Module):
         # He's rule doubles the variance for a ReLU. Over many steps, that makes gradients explode.
         for weight in self.recurrent.parameters():
             weight.detach().mul_(0.5)
+        self.to(device, dtype)
 
     def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         _checks.floating("PowersetRNN", "x", x)
@@ -57,7 +64,7 @@ class PowersetRNN(nn.Module):
             _checks.shape("PowersetRNN", "state", state, shape, "(batch, hidden_channels, 2^n)")
         states = []
         for step in drive.unbind(1):
-            state = self.activation(step if state is None else step + self.recurrent(state))
+            state = self.activation(step.clone() if state is None else step + self.recurrent(state))
             states.append(state)
         y = _at_every_step(self.output, torch.stack(states, 1) if states else drive)
         return self.output_activation(y), drive.new_zeros(shape) if state is None else state

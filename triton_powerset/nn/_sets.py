@@ -39,7 +39,7 @@ class SetLinear(nn.Module):
                 f"SetLinear: x has shape {tuple(x.shape)}, "
                 f"but needs (..., n, {self.own.in_features})"
             )
-        return self.own(x) + self.mean(x.sum(-2, keepdim=True) / max(x.shape[-2], 1))
+        return self.own(x) + self.mean(x.mean(-2, keepdim=True) if x.shape[-2] else x)
 
 
 class DeepSetsTable(nn.Module):

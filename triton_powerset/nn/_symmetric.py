@@ -144,6 +144,9 @@ def _each_channel(x: Tensor, own: float, shifted: float, shift: ShiftName) -> Te
     """A one-hop filter that mixes no channels, and so needs no channel product."""
     taps = torch.full((1, 1, x.shape[-1].bit_length()), shifted, dtype=x.dtype, device=x.device)
     taps[..., 0].fill_(own)
+    if _checks.is_distributed(x):  # its channels cannot be folded into a sharded batch
+        identity = torch.eye(x.shape[-2], dtype=x.dtype, device=x.device)
+        return conv(x, identity[..., None] * taps, shift=shift)
     return conv(x.reshape(-1, 1, x.shape[-1]), taps, shift=shift).view(x.shape)
 
 

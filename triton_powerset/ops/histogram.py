@@ -4,6 +4,7 @@ Their sums over the subsets and their series are transposes, and the derivative 
 with another term. `bins` is `(channels, bins, 2)`, with a center and a slope for each.
 """
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -12,9 +13,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from powerset_kernels.factors import compute_dtype
 from triton_powerset.ops.binding import Gradients, Primitive, register
+from triton_powerset.ops.sharding import with_rule
 
 _BLOCK = 1024
+
+
+@with_rule
+def bump_sums(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
+    """`(..., channels, bins)` in the compute type."""
+    wide = compute_dtype(x.dtype)
+    bins = torch.stack([centers.to(wide), 1 / widths.to(wide)], -1)
+    sums = bump_moments(x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), None, bins, 1)
+    return sums.reshape(*x.shape[:-2], *centers.shape)
 
 
 class BumpMoments(Primitive):

@@ -28,6 +28,7 @@ from triton_powerset.reference._layers import (
     symmetric_conv,
 )
 from triton_powerset.reference._pooling import (
+    align,
     avg_pool,
     cardinality_pool,
     histogram_pool,
@@ -51,6 +52,7 @@ from triton_powerset.reference._transforms import (
 
 __all__ = [
     "MAX_ELEMENTS",
+    "align",
     "apply_shift",
     "avg_pool",
     "banzhaf_values",
