@@ -20,6 +20,6 @@ def test_shapley_values(race, device, n, name):
     race(Case("shapley_values", n, device, batch=1), "Shapley values", name)
 
 
-@pytest.mark.parametrize("name", ["ours", "plain"])
+@pytest.mark.parametrize("name", ["ours", "zeta"])
 def test_subset_convolve(race, device, name):
     race(Case("subset_convolve", 20, device, batch=1), "one subset convolution", name)

@@ -32,7 +32,7 @@ class Game(NamedTuple):
 
     def centered(self, dtype: torch.dtype) -> Tensor:
         """`v - v[∅]`, so that a large constant costs no precision."""
-        return self.v.to(dtype) - self.v[..., :1].to(dtype)
+        return self.v.to(dtype, copy=True).sub_(self.v[..., :1].to(dtype))
 
     def answer(self, result: Tensor) -> Any:
         result = result.to(self.dtype) if result.is_floating_point() else result

@@ -13,7 +13,7 @@ from triton_powerset import _checks
 from triton_powerset._transforms import kron_transform, zeta
 from triton_powerset.games._game import Game
 from triton_powerset.games._indices import IndexName, Rule, rule
-from triton_powerset.ops.binding import untraced
+from triton_powerset.ops.binding import are_plain, untraced
 
 Subset = tuple[int, ...]
 
@@ -80,15 +80,21 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
     def by_size(weights: list[float]) -> Tensor:
         return torch.tensor(weights, dtype=torch.float64, device=sets.device)[sizes]
 
+    # Fresh memory costs more than a transform, so one buffer serves all where nothing records them.
+    buffer = torch.empty_like(centered) if are_plain(centered) else None
     scores: Any = sum(
-        kron_transform(centered, [[1 - t, t], [-1, 1]])[..., sets] * by_size(weights)
+        kron_transform(centered, [[1 - t, t], [-1, 1]], out=buffer)[..., sets] * by_size(weights)
         for t, weights in nodes
     )
     corrected = scores
     for size in range(2, len(corrections)):
-        layer = torch.zeros_like(centered).index_copy(-1, sets, scores * (sizes == size))
+        own_scores = scores * (sizes == size)
+        if buffer is None:
+            layer = torch.zeros_like(centered).index_copy(-1, sets, own_scores)
+        else:
+            layer = buffer.zero_().index_copy_(-1, sets, own_scores)
         weights = [corrections[size - own] if own < size else 0.0 for own in range(order + 1)]
-        corrected = corrected + zeta(layer, "supersets")[..., sets] * by_size(weights)
+        corrected = corrected + zeta(layer, "supersets", out=buffer)[..., sets] * by_size(weights)
     return Interactions(game.answer(corrected), game.n, order, index)
 
 

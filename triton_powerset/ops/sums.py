@@ -19,13 +19,17 @@ _DENSE_ELEMENTS = 8
 
 
 def subset_sums(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return subset_sums_of_rows(values.unsqueeze(-1), dtype).squeeze(-1)
+
+
+def subset_sums_of_rows(rows: Tensor, dtype: torch.dtype) -> Tensor:
     """An outer sum of two short signals, so that the result is written once."""
-    n = values.shape[-1]
+    *leading, n, width = rows.shape
     if n < 2:
-        return torch.nn.functional.pad(values, (1, 0)).to(dtype)
-    halves = values[..., n // 2 :], values[..., : n // 2]
-    high, low = (subset_sums(half, compute_dtype(dtype)) for half in halves)
-    return (high.unsqueeze(-1) + low.unsqueeze(-2)).reshape(*values.shape[:-1], 2**n).to(dtype)
+        return torch.nn.functional.pad(rows, (0, 0, 1, 0)).to(dtype)
+    halves = rows[..., n // 2 :, :], rows[..., : n // 2, :]
+    high, low = (subset_sums_of_rows(half, compute_dtype(dtype)) for half in halves)
+    return (high.unsqueeze(-2) + low.unsqueeze(-3)).reshape(*leading, 2**n, width).to(dtype)
 
 
 @with_rule

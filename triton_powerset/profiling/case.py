@@ -36,7 +36,8 @@ class Case:
     def __post_init__(self) -> None:
         self.workload: Workload = workloads(self.shift)[self.op]
         self.channels = self.channels or (_LAYER_CHANNELS if self.workload.kind == "layer" else 1)
-        self.batch = self.batch or max(_VALUES[self.device.type] // (self.channels << self.n), 1)
+        values = _VALUES[self.device.type] // (32 if self.workload.is_heavy else 1)
+        self.batch = self.batch or max(values // (self.channels << self.n), 1)
 
     @property
     def shapes(self) -> Shapes:

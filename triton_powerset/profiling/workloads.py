@@ -33,8 +33,12 @@ class Workload(NamedTuple):
         return TRANSFORM_LIMITS if self.kind in ("transform", "pooling") else CONVOLUTION_LIMITS
 
     @property
+    def is_heavy(self) -> bool:
+        return self.copies > 8
+
+    @property
     def usual_sizes(self) -> list[int]:
-        return [6, 10, 14] if self.kind == "layer" or self.copies > 8 else [8, 14, 20]
+        return [6, 10, 14] if self.kind == "layer" or self.is_heavy else [8, 14, 20]
 
 
 def _named(fast: Callable[..., Tensor], factor: Factor) -> Workload:
