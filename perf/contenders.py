@@ -42,7 +42,7 @@ CONTENDERS = {
     "copy": Case.copy,
     "plain": lambda case: case.timed(case.workload.plain),
     "compiled-plain": _compiled_plain,
-    "zeta": lambda case: case.timed(tp.zeta),
+    "zeta": lambda case: case.timed(lambda x, *_: tp.zeta(x)),
     "shapiq": _shapiq,
     "fht-cpu": _fht_cpu,
     "fast-hadamard-transform": _fast_hadamard_transform,

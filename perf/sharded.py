@@ -1,6 +1,6 @@
 """Bytes sent and peak memory per rank, beside the cost model. Linux only.
 
-torchrun --standalone --nproc-per-node 4 -m perf.sharded --n 26
+torchrun --standalone --nproc-per-node 4 -m perf.sharded 27
 """
 
 import argparse
@@ -46,7 +46,7 @@ def cases(x, layer_input, ranks):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--n", type=int, default=26)
+    parser.add_argument("n", type=int)
     n, ranks = parser.parse_args().n, int(os.environ["WORLD_SIZE"])
     mesh, traffic = init_device_mesh("cpu", (ranks,)), Traffic()
     local = torch.randn(2**n // ranks)

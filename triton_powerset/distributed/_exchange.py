@@ -9,8 +9,9 @@ from torch import Tensor
 
 from triton_powerset.distributed._shards import refuse_second_derivatives
 
-# A few copies of one piece exist at once, and together they stay under an eighth of a shard.
-PIECE_BITS = 6
+# About seven copies of a piece exist at once, and the allocator holds on to several times that.
+# Together they must stay under an eighth of a shard.
+PIECE_BITS = 8
 # Below this, a message costs its latency alone.
 LEAST_PIECE_BITS = 8
 
