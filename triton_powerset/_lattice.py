@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from triton_powerset import _arrays, _checks
+from triton_powerset._taps import tap_sizes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,7 +64,7 @@ def plot_lattice(x: Any, names: Iterable[object] | None = None, ax: "Axes | None
 
 def _places(n: int) -> np.ndarray:
     """A centred row for each size."""
-    sizes = np.array([subset.bit_count() for subset in range(2**n)])
+    sizes = tap_sizes(n, n)
     across = np.zeros(2**n)
     for size in range(n + 1):
         across[sizes == size] = np.arange(math.comb(n, size)) - (math.comb(n, size) - 1) / 2

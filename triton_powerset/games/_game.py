@@ -21,7 +21,8 @@ class Game(NamedTuple):
         n = _checks.ground_set(call, signal, name="v")
         if not signal.is_floating_point() and signal.itemsize == 8:
             # float64 cannot hold these, and no answer depends on a constant.
-            signal = signal.long() - ends(signal.long())[..., :1]
+            signal = signal.long()
+            signal = signal - ends(signal)[..., :1]
         return cls(signal, n, is_array)
 
     @property

@@ -86,7 +86,7 @@ class Carry(Primitive):
         if rule == "copy":
             levels, values = permute(levels, order), permute(values, order)
         pairs = kernels.prepare_output(out.new_empty(*out.shape, 2, dtype=compute_dtype(out.dtype)))
-        # This interleaves faster than `stack`.
+        # A complex number is laid out as such a pair.
         torch.complex(levels.to(pairs.dtype), values.to(pairs.dtype), out=view_as_complex(pairs))
         run_transform(kernels, pairs, pairs, Fold(rule, receiver), out.ndim - 1, None, 1.0)
         out.copy_(permute(pairs[..., 1], order) if rule == "copy" else pairs[..., 1])
