@@ -149,3 +149,12 @@ def test_histogram(launches, n):
         code = machine_code(launches, call)
         print(f"\n{call[0].__name__} {n=} {code.instructions.total()=} {code.registers=}")
         assert code.accesses(*LOADS)[128] == 8
+
+
+def test_logsumexp(launches):
+    call = calls.transform(12, factor=Fold("logsumexp", 1))
+    (record,) = launches("sm_90", *call)
+    code = machine_code(launches, call)
+    instructions = code.instructions.total() * record.grid[0] * record.threads / call[1].numel()
+    print(f"\nlogsumexp {instructions=:.1f} {code.registers=}")
+    assert set(code.accesses(*LOADS, "STG")) == {128}
