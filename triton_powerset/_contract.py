@@ -18,5 +18,7 @@ CONVOLUTION_LIMITS = {
 
 
 def relative_error(actual: Tensor, exact: Tensor) -> float:
-    error = torch.dist(actual.detach().to(exact.dtype), exact.detach())
-    return float(error and error / exact.detach().norm())
+    wide = torch.promote_types(exact.dtype, torch.float64)
+    actual, exact = actual.detach().to(wide), exact.detach().to(wide)
+    error = torch.dist(actual, exact)
+    return float(error and error / exact.norm())

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from triton_powerset import _capacity
 from triton_powerset._contract import relative_error
-from triton_powerset.profiling.workloads import Shapes, Workload, workloads
+from triton_powerset.profiling.workloads import Numbers, Shapes, Workload, workloads
 
 Call = Callable[[], object]
 
@@ -35,39 +35,49 @@ class Case:
 
     def __post_init__(self) -> None:
         self.workload: Workload = workloads(self.shift)[self.op]
+        if self.workload.numbers == ("integer",):
+            self.dtype = getattr(torch, f"int{min(8 * self.dtype.itemsize, 64)}")
         self.channels = self.channels or (_LAYER_CHANNELS if self.workload.kind == "layer" else 1)
         values = _VALUES[self.device.type] // (32 if self.workload.is_heavy else 1)
         self.batch = self.batch or max(values // (self.channels << self.n), 1)
 
     @property
     def shapes(self) -> Shapes:
-        signal = self.batch, self.channels, 2**self.n
+        signal = self.batch, self.channels, self.workload.length(self.n)
         return [signal, *self.workload.parameters(self.n, self.channels)]
 
     @property
     def values(self) -> int:
-        return math.prod(self.shapes[0])
+        return self.batch * self.channels << self.n
 
     @cached_property
     def operands(self) -> list[Tensor]:
-        generator = torch.Generator(self.device).manual_seed(0)
-        x, *parameters = (
-            torch.randn(shape, generator=generator, dtype=self.dtype, device=self.device)
-            for shape in self.shapes
-        )
+        x, *parameters = self._random(self.shapes, seed=0)
         if self.workload.kind == "transform" and parameters:  # rotations keep values in range
             parameters = [torch.linalg.qr(parameters[0].to(self._wide)).Q.to(self.dtype)]
         return [tensor.requires_grad_(self.backward) for tensor in (x, *parameters)]
 
     @cached_property
     def _result_shape(self) -> torch.Size:
-        return self.workload.fast(*(torch.empty(s, device="meta") for s in self.shapes)).shape
+        empty = (torch.empty(shape, dtype=self.dtype, device="meta") for shape in self.shapes)
+        return self.workload.fast(*empty).shape
 
     @cached_property
     def _gradient(self) -> Tensor:
-        generator = torch.Generator(self.device).manual_seed(1)
-        options = {"generator": generator, "dtype": self.dtype, "device": self.device}
-        return torch.randn(self._result_shape, **options)  # type: ignore[call-overload]
+        return self._random([self._result_shape], seed=1)[0]
+
+    def _random(self, shapes: Shapes, seed: int) -> list[Tensor]:
+        generator = torch.Generator(self.device).manual_seed(seed)
+        empty = (torch.empty(shape, dtype=self.dtype, device=self.device) for shape in shapes)
+        if self._numbers == "integer":
+            return [tensor.random_(-9, 10, generator=generator) for tensor in empty]
+        return [tensor.normal_(generator=generator) for tensor in empty]
+
+    @property
+    def _numbers(self) -> Numbers:
+        if self.dtype.is_complex:
+            return "complex"
+        return "float" if self.dtype.is_floating_point else "integer"
 
     @property
     def bytes_moved(self) -> int:
@@ -77,7 +87,8 @@ class Case:
 
     @property
     def _wide(self) -> torch.dtype:
-        return torch.promote_types(self.dtype, torch.float64)
+        is_exact = self._numbers == "integer"
+        return torch.promote_types(self.dtype, torch.int64 if is_exact else torch.float64)
 
     @property
     def _operand_values(self) -> int:
@@ -87,10 +98,15 @@ class Case:
         """Why our op, or its plain form, cannot run at this size."""
         if self.n < self.workload.least_n:
             return f"needs n of at least {self.workload.least_n}"
+        if self._numbers not in self.workload.numbers:
+            return f"is not timed on {self._numbers} values"
+        if self.backward and self._numbers == "integer":
+            return "integers have no gradient"
         copies = self.workload.copies + 1 + 3 * self.backward
         if plain:  # autograd keeps something for each element
             copies += self.workload.plain_copies + self.n * self.backward
-        return _capacity.shortage(copies * self._operand_values * self.dtype.itemsize, self.device)
+        values = max(self._operand_values, self.values)
+        return _capacity.shortage(copies * values * self.dtype.itemsize, self.device)
 
     def ours(self) -> Call:
         if self.in_place:
@@ -99,8 +115,7 @@ class Case:
         return self.timed(self.workload.fast)
 
     def copy(self) -> Call:
-        x = self.operands[0].detach()
-        warm = x.clone()
+        x, warm = torch.ones(2, self.values, dtype=self.dtype, device=self.device)
         return lambda: warm.copy_(x)
 
     def timed(self, function: Callable[..., Tensor]) -> Call:
@@ -122,7 +137,7 @@ class Case:
         actual = self._results(self.workload.fast, self.operands)
         exact = self._results(self.workload.plain, wide)
         errors = [relative_error(*pair) for pair in zip(actual, exact, strict=True)]
-        limit = self.workload.limits[self.dtype.to_real()]
+        limit = self.workload.limits.get(actual[0].dtype.to_real(), 0)
         if not all(error <= limit for error in errors):
             raise ValueError(
                 f"{self.op} at n={self.n} has errors {errors}, above the limit {limit}"

@@ -18,7 +18,7 @@ from triton_powerset.profiling.workloads import workloads
 
 SUMMARY = "check each op's values, then time it for each ground-set size n"
 
-_DTYPES = ["float32", "float64", "float16", "bfloat16"]
+_DTYPES = ["float32", "float64", "float16", "bfloat16", "complex64", "complex128", "int64"]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor
-from triton_powerset._shifts import HADAMARD, SHIFTS
+from powerset_kernels.factors import Factor, transposed
+from triton_powerset._shifts import HADAMARD, SHIFTS, ZETA
 from triton_powerset._taps import tap_masks, tap_sizes
 
 
@@ -70,6 +70,10 @@ def first_maximum(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(a >= b, a, b) if a.requires_grad else torch.maximum(a, b)
 
 
+def first_minimum(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(a <= b, a, b) if a.requires_grad else torch.minimum(a, b)
+
+
 def inverse_fourier(x: Tensor, shift: str) -> Tensor:
     y = named_transform(x, SHIFTS[shift].inverse)
     return y if SHIFTS[shift].inverse_scale == 1 else y / x.shape[-1]
@@ -94,6 +98,25 @@ def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
     return (named_transform(torch.stack(terms, -2), HADAMARD) * members).sum(-2) / f.shape[-1]
 
 
+def matched_pattern(h: Tensor, subset: range, shift: str) -> Tensor:
+    identity, matrix = ((1, 0), (0, 1)), SHIFTS[shift].matrix
+    sides = [int(element in subset) for element in range(elements(h))]
+    row = kron_transform(h, [transposed((identity[side], matrix[side])) for side in sides])
+    return torch.nn.functional.normalize(row, dim=-1)
+
+
+def subset_sums(values: Tensor) -> Tensor:
+    sums = torch.zeros_like(values[..., :1])
+    for value in values.split(1, -1):
+        sums = torch.cat([sums, sums + value], -1)
+    return sums
+
+
+def banzhaf_values(v: Tensor) -> Tensor:
+    gains = (_pairs(v, e).diff(dim=-2).flatten(-3) for e in range(elements(v)))
+    return torch.stack([gain.mean(-1) for gain in gains], -1)
+
+
 def shapley_values(v: Tensor) -> Tensor:
     """A weighted sum of each element's gains."""
     n = elements(v)
@@ -114,6 +137,17 @@ def pair_interactions(v: Tensor) -> Tensor:
 def energy_by_order(v: Tensor) -> Tensor:
     squares = named_transform(v - v.mean(-1, keepdim=True), HADAMARD).square()
     return squares @ _size_members(v.shape[-1], v.dtype, v.device) / squares.sum(-1, keepdim=True)
+
+
+def cut(w: Tensor) -> Tensor:
+    inside = named_transform(w, ZETA["subsets"])
+    return inside[..., -1:] + inside[..., :1] - inside - inside.flip(-1)
+
+
+def vertex_patterns(w: Tensor) -> Tensor:
+    members = _size_members(w.shape[-1] // 2, w.dtype, w.device)
+    counts = [_pairs(w, e)[..., 1, :].flatten(-2) @ members for e in range(elements(w))]
+    return torch.nn.functional.pad(torch.stack(counts, -2), (1, 0))
 
 
 def merge_pool(x: Tensor) -> Tensor:
@@ -139,6 +173,12 @@ def cardinality_pool(x: Tensor) -> Tensor:
     return x @ _size_members(x.shape[-1], x.dtype, x.device, mean=True)
 
 
+def largest_by_size(x: Tensor) -> Tensor:
+    sizes = _sizes(x.shape[-1], x.device).expand_as(x)
+    lowest = x.new_full((*x.shape[:-1], elements(x) + 1), -math.inf)
+    return lowest.scatter_reduce(-1, sizes, x, "amax")
+
+
 def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     distances = (x.unsqueeze(-2) - centers[..., None]) / widths[..., None]
     return torch.exp(-distances.square()).mean(-1)
@@ -157,14 +197,19 @@ def elements(x: Tensor) -> int:
     return x.shape[-1].bit_length() - 1
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=4)
 def _size_members(
     length: int, dtype: torch.dtype, device: torch.device, mean: bool = False
 ) -> Tensor:
     """`(2^n, n + 1)`: a column that adds, or averages, the sets of each size."""
-    n = length.bit_length() - 1
-    members = torch.nn.functional.one_hot(torch.as_tensor(tap_sizes(n, n), device=device))
+    members = torch.nn.functional.one_hot(_sizes(length, device))
     return (members / members.sum(0, dtype=torch.float64) if mean else members).to(dtype)
+
+
+@functools.lru_cache(maxsize=2)
+def _sizes(length: int, device: torch.device) -> Tensor:
+    n = length.bit_length() - 1
+    return torch.as_tensor(tap_sizes(n, n), device=device)
 
 
 def _pairs(x: Tensor, element: int) -> Tensor:

@@ -16,6 +16,10 @@ from triton_powerset._transforms import Reduction
 from triton_powerset.profiling import plain
 
 Shapes = list[tuple[int, ...]]
+Numbers = Literal["float", "complex", "integer"]
+
+_REAL: tuple[Numbers, ...] = "float", "integer"
+_ANY: tuple[Numbers, ...] = *_REAL, "complex"
 
 
 class Workload(NamedTuple):
@@ -27,6 +31,8 @@ class Workload(NamedTuple):
     least_n: int = 0
     copies: int = 1  # of the operands, in the result and the workspace
     plain_copies: int = 3  # what the plain form needs beyond that
+    numbers: tuple[Numbers, ...] = ("float",)
+    length: Callable[[int], int] = lambda n: 2**n  # of the first operand's last axis
 
     @property
     def limits(self) -> dict[torch.dtype, float]:
@@ -41,13 +47,19 @@ class Workload(NamedTuple):
         return [6, 10, 14] if self.kind == "layer" or self.is_heavy else [8, 14, 20]
 
 
+def _transform(fast: Callable[..., Tensor], slow: Callable[..., Tensor]) -> Workload:
+    return Workload(fast, slow, kind="transform", numbers=_ANY)
+
+
 def _named(fast: Callable[..., Tensor], factor: Factor) -> Workload:
-    return Workload(fast, partial(plain.named_transform, factor=factor), kind="transform")
+    return _transform(fast, partial(plain.named_transform, factor=factor))
 
 
-def _folded(reduce: Reduction, combine: Callable[[Tensor, Tensor], Tensor]) -> Workload:
-    fast = partial(tp.zeta, reduce=reduce)
-    return Workload(fast, partial(plain.folded_zeta, combine=combine), kind="transform")
+def _folded(
+    reduce: Reduction, combine: Callable[[Tensor, Tensor], Tensor], *numbers: Numbers
+) -> Workload:
+    fast, slow = partial(tp.zeta, reduce=reduce), partial(plain.folded_zeta, combine=combine)
+    return Workload(fast, slow, kind="transform", numbers=numbers)
 
 
 def _with_positive_widths(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -68,26 +80,26 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
     def shifted(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return partial(op, shift=shift)
 
-    def shift_by_even_elements(x: Tensor, out: Tensor | None = None) -> Tensor:
-        return shifted(tp.apply_shift)(x, range(0, plain.elements(x), 2), out=out)
+    def shift_by_even_elements(x: Tensor, dim: int = -1, out: Tensor | None = None) -> Tensor:
+        even = range(0, x.shape[dim].bit_length() - 1, 2)
+        return shifted(tp.apply_shift)(x, even, dim=dim, out=out)
 
     return {
         "hadamard": _named(tp.hadamard, HADAMARD),
         "zeta": _named(tp.zeta, ZETA["subsets"]),
-        "zeta_amax": _folded("amax", plain.first_maximum),
-        "zeta_logsumexp": _folded("logsumexp", torch.logaddexp),
+        "zeta_amax": _folded("amax", plain.first_maximum, *_REAL),
+        "zeta_amin": _folded("amin", plain.first_minimum, *_REAL),
+        "zeta_logsumexp": _folded("logsumexp", torch.logaddexp, "float"),
+        "zeta_xor": _folded("xor", torch.bitwise_xor, "integer"),
         "mobius": _named(tp.mobius, MOBIUS["subsets"]),
         "fourier": _named(shifted(tp.fourier), matrices.fourier),
-        "inverse_fourier": Workload(
-            shifted(tp.inverse_fourier), shifted(plain.inverse_fourier), kind="transform"
-        ),
+        "inverse_fourier": _transform(shifted(tp.inverse_fourier), shifted(plain.inverse_fourier)),
         "frequency_response": _named(shifted(tp.frequency_response), matrices.response),
-        "apply_shift": Workload(
+        "apply_shift": _transform(
             shift_by_even_elements,
             lambda x: plain.kron_transform(
                 x, [None if e % 2 else matrices.matrix for e in range(plain.elements(x))]
             ),
-            kind="transform",
         ),
         "kron_transform": Workload(
             tp.kron_transform,
@@ -95,6 +107,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             lambda n, channels: [(n, 2, 2)],
             kind="transform",
             least_n=1,
+            numbers=("float", "complex"),
         ),
         "conv": Workload(
             shifted(tp.conv),
@@ -122,6 +135,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             lambda n, channels: [(channels, 2**n)],
             kind="filter",
             copies=8,
+            numbers=_ANY,
         ),
         "subset_convolve": Workload(
             tp.subset_convolve,
@@ -129,9 +143,22 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             lambda n, channels: [(channels, 2**n)],
             kind="filter",
             copies=100,
+            numbers=("float", "complex"),
+        ),
+        "matched_pattern": Workload(
+            lambda h: shifted(tp.matched_pattern)(h, range(0, plain.elements(h), 2)),
+            lambda h: shifted(plain.matched_pattern)(h, range(0, plain.elements(h), 2)),
+            kind="filter",
+            copies=8,
+        ),
+        "subset_sums": Workload(
+            tp.subset_sums, plain.subset_sums, numbers=_ANY, length=lambda n: n, least_n=1
         ),
         "shapley_values": Workload(
             tp.games.shapley_values, plain.shapley_values, kind="readout", least_n=1
+        ),
+        "banzhaf_values": Workload(
+            tp.games.banzhaf_values, plain.banzhaf_values, kind="readout", least_n=1
         ),
         "interactions": Workload(
             lambda v: tp.games.interactions(v).scores,
@@ -142,6 +169,10 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
         ),
         "energy_by_order": Workload(
             tp.games.energy_by_order, plain.energy_by_order, kind="readout", least_n=2, copies=4
+        ),
+        "cut": Workload(tp.hypergraph.cut, plain.cut, kind="filter", copies=8, numbers=_ANY),
+        "vertex_patterns": Workload(
+            tp.hypergraph.vertex_patterns, plain.vertex_patterns, kind="readout", least_n=1
         ),
         "diagonal_filter": Workload(
             tp.diagonal_filter,
@@ -156,6 +187,9 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             shifted(tp.spectral_pool), shifted(plain.spectral_pool), least_n=1
         ),
         "cardinality_pool": Workload(tp.cardinality_pool, plain.cardinality_pool),
+        "cardinality_pool_amax": Workload(
+            partial(tp.cardinality_pool, reduce="amax"), plain.largest_by_size
+        ),
         "histogram_pool": Workload(
             _with_positive_widths(tp.histogram_pool),
             _with_positive_widths(plain.histogram_pool),
@@ -171,6 +205,8 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             copies=8,
         ),
         "permute_elements": Workload(
-            lambda x: tp.permute_elements(x, range(plain.elements(x))[::-1]), plain.reverse_elements
+            lambda x: tp.permute_elements(x, range(plain.elements(x))[::-1]),
+            plain.reverse_elements,
+            numbers=_ANY,
         ),
     }
