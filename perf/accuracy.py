@@ -59,7 +59,7 @@ def transforms(n, dtype, shifts):
 
 
 def poolings(n, dtype, shifts):
-    ops = [op for op in workloads().values() if op.kind == "pooling"]
+    ops = [op for op in workloads().values() if op.kind == "pooling" and op.length(n) == 2**n]
     sizes = torch.as_tensor(tap_sizes(n, n))
 
     def size_means(x):

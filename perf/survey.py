@@ -47,7 +47,8 @@ def as_functions(case):
 def viewed(view):
     def calls(case):
         case.operands[0] = view(case.operands[0].detach()).requires_grad_(case.backward)
-        return as_functions(case)
+        # Our results are always contiguous.
+        return case.ours(), case.timed(lambda *t: case.workload.plain(*t).contiguous())
 
     return calls
 
@@ -72,10 +73,12 @@ def on_arrays(case):
 
 
 def compiled(case):
-    """Only ours is compiled: the plain forms take up to a minute each."""
+    """Of the plain forms, only the poolings are compiled: the others take up to a minute each."""
     torch.compiler.reset()
-    ours = torch.compile(case.workload.fast, fullgraph=True, dynamic=False)
-    return case.timed(ours), case.timed(case.workload.plain)
+    compile_ = partial(torch.compile, dynamic=False)
+    fast, plain = case.workload.fast, case.workload.plain
+    plain = compile_(plain) if case.workload.kind == "pooling" else plain
+    return case.timed(compile_(fast, fullgraph=True)), case.timed(plain)
 
 
 # Each has the options of its case, and makes our call and the plain one.

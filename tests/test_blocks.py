@@ -95,7 +95,7 @@ def test_histogram_pool_starts_with_equal_bins_and_takes_half_inputs():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("count", [7, 300])
+@pytest.mark.parametrize("count", [1, 7, 300])
 def test_neighborhood_conv(dtype, count):
     neighbors = torch.randint(-1, 100, (3, count), dtype=torch.int32)
     calls = (

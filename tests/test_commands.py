@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 def test_every_plain_form_computes_what_its_op_does(shift):
     for op in workloads():
         case = Case(op, 8, CPU, torch.float64, batch=2, channels=2, shift=shift, backward=True)
-        assert case.checked_error() < 1e-14
+        assert replace(case, backward=not case.obstacle()).checked_error() < 1e-14
 
 
 def test_profile_prints_saves_and_skips(tmp_path, capsys):

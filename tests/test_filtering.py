@@ -149,3 +149,14 @@ def test_convolve_is_exact_for_integers_up_to_int64(device, shift):
     )
     exact = sum(int(h[q]) * signal for q, signal in enumerate(shifted))
     assert torch.equal(tp.convolve(x, h, shift=shift), exact)
+
+
+def test_threads_may_share_the_channels_of_one_tile_and_change_no_bits():
+    inputs = [torch.randn(shape) for shape in ((1, 5, 128), (101, 5, 8), (101,))]
+    gradient, threads, results = torch.randn(1, 101, 128), torch.get_num_threads(), []
+    for count in 1, 3, threads:
+        torch.set_num_threads(count)
+        assert_matches(CONVOLUTION_LIMITS, tp.conv, tp.reference.conv, *inputs)
+        y, backward = torch.func.vjp(tp.conv, *inputs)
+        results.append([y, *backward(gradient)])
+    torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)

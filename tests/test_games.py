@@ -11,6 +11,7 @@ import triton_powerset as tp
 from tests.accuracy import FLOATS, assert_matches, assert_within
 from triton_powerset import games
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
+from triton_powerset.profiling import plain
 
 INDICES = ["SII", "k-SII", "STII", "FSII", "BII", "FBII"]
 VALUES = ["shapley_values", "banzhaf_values", "energy_by_order"]
@@ -31,9 +32,25 @@ def test_values_and_gradients(device, name, dtype):
     assert_matches(TRANSFORM_LIMITS, getattr(games, name), getattr(tp.reference, name), v)
 
 
+@pytest.mark.parametrize("name", VALUES[:2])
+@pytest.mark.parametrize(("batch", "n"), [(131, 1), (9, 8), (2, 12)])
+def test_values_of_short_and_long_signals(device, name, batch, n):
+    v = 1e4 + torch.randn(batch, 2**n, device=device)
+    assert_matches(TRANSFORM_LIMITS, getattr(games, name), getattr(plain, name), v)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.uint32, torch.int64])
+def test_values_of_integers(device, dtype):
+    v = torch.randint(-2, 2, (3, 16)).to(dtype)
+    exact = tp.reference.shapley_values(v.double())
+    assert_within(TRANSFORM_LIMITS, games.shapley_values(v.to(device)).cpu(), exact)
+
+
 @pytest.mark.parametrize("index", INDICES)
 @pytest.mark.parametrize("order", [1, 2, 3, 6])
-def test_interactions_and_their_gradients(device, index, order):
+@pytest.mark.parametrize("dense_elements", [0, 6])
+def test_interactions_and_their_gradients(device, monkeypatch, index, order, dense_elements):
+    monkeypatch.setattr(games._interactions, "_DENSE_ELEMENTS", dense_elements)
     options = {"order": order, "index": index}
     v = torch.randn(2, 64, dtype=torch.float64, device=device)
     naive = partial(tp.reference.interactions, **options)

@@ -1,4 +1,4 @@
-"""A small transform that comes again skips its checks. It must still notice what has changed."""
+"""A small call that comes again skips its checks. It must still notice what has changed."""
 
 import pytest
 import torch
@@ -7,15 +7,23 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import triton_powerset as tp
 from triton_powerset.ops import repeats
+from triton_powerset.profiling.case import Case
+from triton_powerset.profiling.workloads import workloads
 
 
 @pytest.fixture
 def x(monkeypatch):
     monkeypatch.setattr(repeats, "known", {})
     x = torch.randint(9, (4, 4)).float()
-    tp.zeta(x)
-    assert len(repeats.known) == 1
+    for _ in range(2):
+        tp.zeta(x)
+        tp.zeta(copy := x.clone(), out=copy)
+    assert replayed() == 2
     return x
+
+
+def replayed():
+    return sum(repeat is not repeats._never for each in repeats.known.values() for repeat in each)
 
 
 def exact(x):
@@ -34,12 +42,12 @@ def exact(x):
     ],
 )
 def test_another_tensor_of_the_same_size(x, change):
-    for _ in range(2):
+    for _ in range(3):
         assert torch.equal(tp.zeta(change(x)), exact(change(x)))
 
 
 def test_other_options(x):
-    for _ in range(2):
+    for _ in range(3):
         assert torch.equal(tp.zeta(x, dim=0), exact(x.T).T)
         assert torch.equal(tp.zeta(x, "supersets"), exact(x.flip(1)).flip(1))
         assert torch.equal(tp.hadamard(x, 2.0), 2 * tp.hadamard(x))
@@ -63,8 +71,11 @@ def test_gradients(x):
 def test_a_call_without_gradients_does_not_hide_a_later_one_with_them(x):
     leaf = x.double().requires_grad_()
     with torch.no_grad():
-        tp.zeta(leaf)
+        for _ in range(3):
+            tp.zeta(leaf)
+            tp.max_pool(leaf)
     assert tp.zeta(leaf).requires_grad
+    assert tp.max_pool(leaf).requires_grad
 
 
 def test_tracers_and_the_profiler_see_the_op(x):
@@ -79,3 +90,58 @@ def test_bad_input(x):
         tp.zeta(x, dim=-1.0)
     with pytest.raises(TypeError, match="dense"):
         tp.zeta(x.to_sparse())
+
+
+@pytest.mark.parametrize("op", workloads())
+@pytest.mark.parametrize(("n", "dtype"), [(8, torch.float64), (11, torch.bfloat16)])
+def test_every_op_on_new_values(monkeypatch, op, n, dtype):
+    case = Case(op, n, torch.device("cpu"), dtype, batch=2, channels=2)
+    fast, others = case.workload.fast, [each.flip(-1).contiguous() for each in case.operands]
+    monkeypatch.setattr(repeats, "known", {})
+    expected = fast(*others)
+    with torch.inference_mode():
+        results = [fast(*operands) for operands in (case.operands, case.operands, others, others)]
+    assert torch.equal(results[2], expected)
+    assert len({result.data_ptr() for result in results}) == 4
+
+
+def test_a_layer_is_replayed_and_follows_its_weights_and_autocast(x):
+    layer = tp.nn.PowersetConv(4, 3, 2)
+    with torch.no_grad():
+        for _ in range(3):
+            layer.weight += 1
+            torch.testing.assert_close(layer(x), tp.reference.conv(x, *layer.parameters()).float())
+        assert replayed() == 3
+        with torch.autocast("cpu", torch.bfloat16):
+            assert layer(x).dtype == torch.bfloat16
+
+
+def test_options_that_are_tensors_or_lists_may_change(x):
+    element, order = torch.tensor(0), [0, 1]
+    for _ in range(6):
+        element ^= 1
+        order.reverse()
+        assert torch.equal(tp.max_pool(x, element), tp.reference.max_pool(x, int(element)).float())
+        expected = tp.reference.permute_elements(x, order).float()
+        assert torch.equal(tp.permute_elements(x, order), expected)
+        assert torch.equal(tp.permute_elements(x, torch.tensor(order)), expected)
+    with pytest.raises(TypeError, match="must be an integer"):
+        tp.permute_elements(x, [float(element) for element in order])
+
+
+def test_one_tensor_as_both_operands(x):
+    for a, b in [(x[None], x[None])] * 3 + [(x[None], x[None] + 1)]:
+        assert torch.equal(tp.diagonal_filter(a, b), (a * b).sum(1, keepdim=True))
+
+
+def test_the_default_dtype_may_change(x):
+    for dtype in torch.float64, torch.float64, torch.float64, torch.float32:
+        torch.set_default_dtype(dtype)
+        assert tp.games.shapley_values(x.int()).dtype == tp.hadamard(x.int(), 0.5).dtype == dtype
+
+
+def test_every_function_compiles_on_its_own():
+    torch.compiler.reset()
+    for pool in tp.max_pool, tp.avg_pool, tp.merge_pool, tp.spectral_pool, tp.cardinality_pool:
+        for x in torch.ones(4), torch.ones(2, 8):
+            assert torch.equal(torch.compile(pool, fullgraph=True, backend="eager")(x), pool(x))

@@ -103,9 +103,17 @@ def test_tabulate_refuses_at_the_first_batch(function, n, message):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("n", [1, 2, 11])
-def test_subset_sums(dtype, n):
+def test_subset_sums(device, dtype, n):
     values = torch.rand(2, 3, n).to(dtype)
-    assert_matches(TRANSFORM_LIMITS, tp.subset_sums, tp.reference.subset_sums, values)
+    assert_matches(TRANSFORM_LIMITS, tp.subset_sums, tp.reference.subset_sums, values.to(device))
+
+
+def test_subset_sums_of_many_elements_and_a_gradient_with_a_nan(device):
+    indices = tp.subset_sums(1 << torch.arange(13, device=device).expand(2, -1))
+    assert indices.tolist() == [list(range(2**13))] * 2
+    values = torch.ones(4, device=device, requires_grad=True)
+    tp.subset_sums(values).backward(torch.where(indices[0, :16] == 5, torch.nan, 1))
+    assert values.grad.nan_to_num(-1).tolist() == [-1, 8, -1, 8]
 
 
 def test_subset_sums_of_special_values():

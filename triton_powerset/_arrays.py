@@ -1,17 +1,14 @@
 """NumPy arrays as tensors, without a copy wherever torch can describe their memory."""
 
-import functools
-from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-
-Function = TypeVar("Function", bound=Callable[..., Tensor])
+from triton_powerset._wrapping import Function, wrapper_of
 
 
 def is_shareable(array: np.ndarray) -> bool:
@@ -42,7 +39,7 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
 def also_for_arrays(function: Function) -> Function:
     """If the first argument is an array, all arrays are taken as tensors, and an array returns."""
 
-    @functools.wraps(function)
+    @wrapper_of(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not (arguments and isinstance(arguments[0], np.ndarray)):
             return function(*arguments, **keywords)
@@ -54,7 +51,7 @@ def also_for_arrays(function: Function) -> Function:
         keywords = {name: converted(value) for name, value in keywords.items()}
         return function(*map(converted, arguments), **keywords).numpy()
 
-    return cast(Function, call)
+    return call
 
 
 def table(call: str, name: str, values: Any) -> Tensor:

@@ -10,13 +10,16 @@ from powerset_kernels.factors import Factor
 from triton_powerset import _arrays, _checks
 from triton_powerset._shifts import SHIFTS, ShiftName, spectrum_dtype
 from triton_powerset._taps import tap_count
+from triton_powerset._transform_call import apply_factor, reusable
 from triton_powerset._transforms import inverse_fourier
 from triton_powerset.ops.conv import conv as conv_op
 from triton_powerset.ops.diagonal import add_bias, position_matmul
+from triton_powerset.ops.repeats import repeatable
 from triton_powerset.ops.subset_conv import subset_conv
 from triton_powerset.ops.transform import transform
 
 
+@repeatable
 def conv(
     x: Tensor,
     weight: Tensor,
@@ -44,6 +47,7 @@ def conv(
     return conv_op(x, *arguments) if x.ndim == 3 else conv_op(x[None], *arguments)[0]
 
 
+@repeatable
 def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     """`y[b, o, A] = Σ response[o, i, A] · x[b, i, A]`.
 
@@ -71,7 +75,7 @@ def spectral_conv(
     check_layer("spectral_conv", x, "response", response, bias)
     wide = spectrum_dtype(SHIFTS[shift], _check_response("spectral_conv", x, response), x.dtype)
     spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
-    y = inverse_fourier(spectrum, shift)
+    y = inverse_fourier(spectrum, shift, out=reusable(spectrum))
     return (y if bias is None else add_bias(y, bias)).to(_autocast_dtype(x))
 
 
@@ -88,20 +92,19 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     n = _check_pair("convolve", "x", x, "h", h)
     matrices = SHIFTS[shift]
 
-    def unscaled(dtype: torch.dtype) -> Tensor:
+    def scaled(dtype: torch.dtype, scale: float = 1.0) -> Tensor:
         spectrum = _transformed(x, matrices.fourier, dtype)
-        return _transformed(
-            spectrum * _transformed(h, matrices.response, dtype), matrices.inverse, dtype
-        )
+        product = spectrum * _transformed(h, matrices.response, dtype)
+        return apply_factor("convolve", product, -1, reusable(product), matrices.inverse, scale)
 
     if x.dtype in _checks.INEXACT:
         wide = spectrum_dtype(matrices, n, x.dtype)
-        return (unscaled(wide) * matrices.inverse_scale**n).to(_autocast_dtype(x))
+        return scaled(wide, matrices.inverse_scale**n).to(_autocast_dtype(x))
     if matrices.inverse_scale == 1 or n == 0:
-        return unscaled(torch.int64)
+        return scaled(torch.int64)
     # Dividing by 2^n leaves the top n bits unknown, and float64 is precise enough to find them.
-    low = unscaled(torch.int64) >> n
-    high = ((unscaled(torch.float64) * 2.0**-n - low) * 2.0 ** (n - 64)).round().long()
+    low = scaled(torch.int64) >> n
+    high = ((scaled(torch.float64, 2.0**-n) - low) * 2.0 ** (n - 64)).round().long()
     return low + (high << 64 - n)
 
 

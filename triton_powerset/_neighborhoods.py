@@ -1,17 +1,16 @@
 """A convolution on any graph."""
 
+import operator
+
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
 from powerset_kernels.factors import compute_dtype
-from powerset_kernels.plan import ceil_div
+from powerset_kernels.plan import ceil_log2
 from triton_powerset import _checks
-from triton_powerset._filtering import check_layer
+from triton_powerset._filtering import check_layer, conv
 from triton_powerset.ops.binding import are_plain
-
-# On a larger graph, the weight's gradient adds this many vertices at a time.
-_BLOCK = 256
 
 
 def neighborhood_conv(
@@ -30,20 +29,38 @@ def neighborhood_conv(
     _check_neighbors(x, neighbors, weight.shape[2])
     if x.ndim == 2:
         return neighborhood_conv(x[None], neighbors, weight, bias)[0]
-    (batch, channels, _), (taps, count) = x.shape, neighbors.shape
-    block = min(_BLOCK, max(count, 1))
-    blocks = ceil_div(count, block)
-    # A row holds all channels of one vertex of one sample. The first vertex is zeros.
-    rows = pad(x.to(compute_dtype(x.dtype)).permute(2, 0, 1), (0, 0, 0, 0, 1, 0)).flatten(0, 1)
-    vertices = pad(neighbors.T.long() + 1, (0, 0, 0, blocks * block - count))
-    samples = torch.arange(batch, device=x.device)[:, None, None]
-    # Unlike indexing, an embedding adds up its gradient in a fixed order on every device.
-    gathered = embedding(vertices * batch + samples, rows).to(x.dtype)
-    gathered = gathered.reshape(batch * blocks, block, taps * channels)
-    matrix = weight.permute(2, 1, 0).flatten(0, 1)
-    y = gathered.bmm(matrix.expand(batch * blocks, -1, -1)) if blocks > 1 else gathered @ matrix
-    y = y.reshape(batch, blocks * block, len(weight))[:, :count].mT
-    return (y if bias is None else y + bias[:, None].to(y.dtype)).contiguous()
+    count = operator.index(neighbors.shape[1])
+    lengths = _powers_of_two(count)
+    # The first vertex is zeros. A half type's gradient is added up in single precision.
+    source = pad(x.to(compute_dtype(x.dtype)), (1, 0))
+    vertices = pad(neighbors.long() + 1, (0, sum(lengths) - count))
+    # With each tap's neighbours as further channels, it is a convolution without hops.
+    matrix = weight.flatten(1)[..., None]
+    parts = [
+        conv(_gathered(source, part).to(x.dtype), matrix, bias, hops=0)
+        for part in vertices.split(lengths, 1)
+    ]
+    parts[-1] = parts[-1][..., : count - sum(lengths[:-1])]
+    return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
+
+
+def _powers_of_two(count: int) -> list[int]:
+    """One or two, whose sum is at least `count` and at most a third more."""
+    first = 1 << max(count.bit_length() - 1, 0)
+    if count <= first:
+        return [first]
+    second = 1 << ceil_log2(count - first)
+    return [first, second] if second < first else [2 * first]
+
+
+def _gathered(source: Tensor, vertices: Tensor) -> Tensor:
+    """`(batch, channels · taps, vertices)`, in a way that adds up the gradient in a fixed order."""
+    (batch, channels, size), (taps, length) = source.shape, vertices.shape
+    if source.is_cpu:
+        values = source.gather(2, vertices.flatten().expand(batch, channels, -1))
+    else:  # a negative index must fail, and not count from the end
+        values = source[..., vertices.masked_fill(vertices < 0, size)]
+    return values.reshape(batch, channels * taps, length)
 
 
 def _check_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> None:
@@ -55,10 +72,10 @@ def _check_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> None:
             f"{call}: neighbors has shape {tuple(neighbors.shape)}, but needs ({taps}, vertices): "
             "a row for each tap of weight"
         )
-    # Where values cannot be read, the embedding still refuses an index that is out of range.
+    # Where values cannot be read, torch still refuses an index that is out of range.
     is_captured = neighbors.is_cuda and torch.cuda.is_current_stream_capturing()
     if are_plain(neighbors) and neighbors.numel() and not is_captured:
-        least, most = torch.stack(neighbors.long().aminmax()).tolist()
+        least, most = map(int, neighbors.long().aminmax())
         if least < -1 or most >= x.shape[-1]:
             raise ValueError(
                 f"{call}: neighbors holds {least if least < -1 else most}, but x has "

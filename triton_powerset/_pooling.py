@@ -12,11 +12,13 @@ from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.histogram import bump_sums
+from triton_powerset.ops.repeats import repeatable
 
 Reduction = Literal["mean", "sum", "amax"]
 REDUCTIONS = get_args(Reduction)
 
 
+@repeatable
 def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
     """Keeps the sets with all of `elements` or none. They become one, in the smallest's place.
 
@@ -29,6 +31,7 @@ def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
     return pooling.merge_pool(x, sorted(merged), False)
 
 
+@repeatable
 def max_pool(x: Tensor, element: int = -1) -> Tensor:
     """`y[B] = max(x[B], x[B ∪ {element}])`. Ties and NaNs follow `torch.amax`.
 
@@ -39,6 +42,7 @@ def max_pool(x: Tensor, element: int = -1) -> Tensor:
     return pooling.max_pool(x, _checks.element("max_pool", "element", element, n))
 
 
+@repeatable
 def avg_pool(x: Tensor, element: int = -1) -> Tensor:
     """`y[B] = (x[B] + x[B ∪ {element}]) / 2`.
 
@@ -49,6 +53,7 @@ def avg_pool(x: Tensor, element: int = -1) -> Tensor:
     return pooling.pair_pool(x, element, [0.5, 0.5], False)
 
 
+@repeatable
 def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "difference") -> Tensor:
     """Adds the two halves of the spectrum along `element`, and transforms back.
 
@@ -63,6 +68,7 @@ def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "differenc
     return pooling.pair_pool(x, element, weights, False)
 
 
+@repeatable
 def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
     """`(..., n + 1)`: the mean, sum or maximum over the sets of each size.
 
@@ -96,6 +102,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     return (bump_sums(x, centers, widths) / 2**n).to(x.dtype)
 
 
+@repeatable
 def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
     """New element i is old element `order[i]`. Integers and bools keep their dtype.
 

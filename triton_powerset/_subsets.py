@@ -1,5 +1,6 @@
 """Subsets as indices, as tuples of elements and as rows of flags."""
 
+import operator
 from collections.abc import Iterable
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset.ops import sums
+from triton_powerset.ops.repeats import repeatable
 
 
 def subset_index(elements: Iterable[int]) -> int:
@@ -43,6 +45,7 @@ def membership(indices: Tensor, n: int) -> Tensor:
 
 
 @_arrays.also_for_arrays
+@repeatable
 def subset_sums(values: Tensor) -> Tensor:
     """From `(..., n)` to `(..., 2^n)`: the sum of the values of each subset's elements.
 
@@ -54,4 +57,9 @@ def subset_sums(values: Tensor) -> Tensor:
         raise ValueError("subset_sums: values is a scalar, but needs a value for each element")
     dtype = values.dtype if values.dtype in _checks.INEXACT else torch.int64
     _capacity.result_fits("subset_sums", values, values.shape[-1], dtype)
-    return sums.subset_sums(values.to(dtype), dtype)
+    n = operator.index(values.shape[-1])
+    if values.is_complex():
+        return torch.complex(
+            *(sums.subset_sums(part, (), n) for part in (values.real, values.imag))
+        )
+    return sums.subset_sums(values.to(dtype), (), n)

@@ -1,6 +1,7 @@
 """What all transforms share: NumPy arrays, `dim`, the result's dtype and `out`."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from torch.compiler import is_dynamo_compiling
 from powerset_kernels.factors import Factor, Fold, compute_dtype
 from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, INTEGERS
+from triton_powerset._subsets import subset_index
 from triton_powerset.ops import repeats
+from triton_powerset.ops.binding import are_plain
 from triton_powerset.ops.fold import fold
 from triton_powerset.ops.kron import kron
 from triton_powerset.ops.transform import transform, transform_into
@@ -34,28 +37,30 @@ def apply_factor(
     """`float_dtype` is the dtype of a scaled transform of integers."""
     key = None
     is_usual = type(x) is Tensor and (out is None or out is x) and type(dim) is int
-    if is_usual and elements is None and not is_dynamo_compiling():
-        key = factor, x.numel(), x.dtype, dim, scale, element_scale
-        repeat = repeats.known.get(key)
-        if repeat and (result := repeat(x, out)) is not None:
-            return result
+    if is_usual and elements is None and not (is_dynamo_compiling() or x.requires_grad):
+        # What `repeatable` does, in less time and in place too.
+        key = factor, x.numel(), x.dtype, dim, scale, element_scale, out is None
+        for repeat in repeats.known.get(key, ()):
+            if (result := repeat(x)) is not None:
+                return result
     if isinstance(x, np.ndarray):
         options = factor, scale, element_scale, elements, name
         return _on_arrays(apply_factor, call, name, x, dim, out, *options)
     n, dim = _subset_axis(call, name, x, dim)
-    mask = None if elements is None else _mask(_checks.elements(call, "elements", elements, n))
+    mask = (
+        None if elements is None else subset_index(_checks.elements(call, "elements", elements, n))
+    )
     dtype = x.dtype
     if dtype not in INEXACT:
         is_integral = scale == 1 and element_scale == 1
         dtype = torch.int64 if is_integral else float_dtype or torch.get_default_dtype()
     scale *= element_scale**n
-    if key and dtype == x.dtype:
-        repeats.remember(key, x, factor, dim, scale)
     if out is None:
-        return transform(x, factor, dim, mask, scale, dtype)
-    _check_out(call, x, out, dtype)
-    transform_into(x, out, factor, dim, mask, scale)
-    return out
+        run = partial(transform, x, factor, dim, mask, scale, dtype)
+    else:
+        _check_out(call, x, out, dtype)
+        run = partial(transform_into, x, out, factor, dim, mask, scale)
+    return repeats.learn(key, (x,), run) if key else run()
 
 
 def apply_fold(
@@ -79,8 +84,7 @@ def apply_fold(
     if out is None:
         return fold(x.to(dtype), rule, receiver, dim)
     _check_out(call, x, out, dtype, is_linear=False)
-    transform_into(x, out, Fold(rule, receiver), dim, None, 1.0)
-    return out
+    return transform_into(x, out, Fold(rule, receiver), dim, None, 1.0)
 
 
 def apply_table(
@@ -98,8 +102,12 @@ def apply_table(
             return x.to(dtype) + table.sum().to(dtype)
         return kron(x.to(dtype), _for_signal(table, dtype), dim)
     _check_out(call, x, out, dtype)
-    transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
-    return out
+    return transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
+
+
+def reusable(temporary: Tensor) -> Tensor | None:
+    """For `out`. Fresh memory costs more than a transform, but a recorded call needs it."""
+    return temporary if are_plain(temporary) else None
 
 
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
@@ -107,10 +115,6 @@ def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:
     _checks.numeric(call, name, x)
     dim = _checks.integer(call, "dim", dim)
     return _checks.ground_set(call, x, dim, name), dim % x.ndim
-
-
-def _mask(elements: list[int]) -> int:
-    return sum(1 << element for element in elements)
 
 
 def _table(

@@ -9,6 +9,7 @@ from torch import Tensor
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
 from triton_powerset._transform_call import apply_factor, apply_fold, apply_table
+from triton_powerset.ops.repeats import repeatable
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
 Direction = Literal["subsets", "supersets"]
@@ -36,7 +37,7 @@ def zeta(
     if reduce == "sum":
         return apply_factor("zeta", x, dim, out, ZETA[over])
     _checks.choice("zeta", "reduce", reduce, get_args(Reduction))
-    return apply_fold("zeta", x, dim, out, reduce, int(over == "subsets"))
+    return _folded("zeta", x, over, reduce, dim, out=out)
 
 
 def mobius(
@@ -56,7 +57,12 @@ def mobius(
     if reduce == "sum":
         return apply_factor("mobius", x, dim, out, MOBIUS[over])
     _checks.choice("mobius", "reduce", reduce, ("sum", "xor"))
-    return apply_fold("mobius", x, dim, out, reduce, int(over == "subsets"))
+    return _folded("mobius", x, over, reduce, dim, out=out)
+
+
+@repeatable
+def _folded(call: str, x: Any, over: str, reduce: str, dim: int, *, out: Any) -> Any:
+    return apply_fold(call, x, dim, out, reduce, int(over == "subsets"))
 
 
 def hadamard(x: Signal, scale: float = 1.0, *, dim: int = -1, out: Signal | None = None) -> Signal:
@@ -107,6 +113,7 @@ def frequency_response(
     return apply_factor("frequency_response", h, dim, out, SHIFTS[shift].response, name="h")
 
 
+@repeatable
 def apply_shift(
     x: Signal,
     elements: Iterable[int],
@@ -125,6 +132,7 @@ def apply_shift(
     return apply_factor("apply_shift", x, dim, out, SHIFTS[shift].matrix, elements=elements)
 
 
+@repeatable
 def kron_transform(x: Signal, factors: Any, *, dim: int = -1, out: Signal | None = None) -> Signal:
     """`y[A] = Σ x[B] · Π factors[i][i ∈ A, i ∈ B]`, differentiable in `x` and `factors`.
 

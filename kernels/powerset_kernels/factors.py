@@ -9,6 +9,10 @@ Pair = tuple[int, int]
 Factor = tuple[Pair, Pair]
 # What a pooling multiplies the sets without and with its element by.
 Weights = tuple[float, float]
+# For a sum by element: the own weights of the n + 1 sizes of sets, and then the shared ones. A set
+# counts with its shared weight for all elements, and with its own too for those that it holds.
+# No weights at all stand for own weights of 1.
+SizeWeights = tuple[float, ...]
 
 
 class Fold(NamedTuple):

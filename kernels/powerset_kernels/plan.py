@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+# A kernel reduces this many elements at a time. The others follow in float64.
+BLOCK_BITS = 10
+
 
 class TileLimits(NamedTuple):
     """Sizes of a backend's tiles, as base-2 logarithms of a number of values."""

@@ -46,13 +46,28 @@ def poolings(n, elements, dtype=torch.float32):
     ]
 
 
-def reduce_by_size(n, bits, maximum, dtype=torch.float32):
+def reduce_by_size(n, bits, reduce, dtype=torch.float32):
     out = meta(2**n >> bits, bits + 1, dtype=compute_dtype(dtype))
-    return gpu.reduce_by_size, meta(2**n, dtype=dtype), out, maximum
+    return gpu.reduce_by_size, meta(2**n, dtype=dtype), out, reduce
 
 
 def spread_by_size(n, dtype=torch.float32):
     return gpu.spread_by_size, meta(4, n + 1, dtype=dtype), meta(4, 2**n, dtype=dtype)
+
+
+def sums(n, dtype=torch.float32, weighted=True):
+    """Of each element, and of each subset."""
+    x, weights = meta(max(2**20 >> n, 1), 2**n, dtype=dtype), (0.5,) * (2 * n + 2) * weighted
+    values = meta(len(x), n, dtype=dtype)
+    blocks = meta(x.numel() >> min(n, 10), min(n, 10) + 2, dtype=torch.float64)
+    return [
+        (gpu.element_sums, x, blocks, weights, weighted),
+        (gpu.subset_sums, values, x, weights),
+    ]
+
+
+def subset_conv(n, dtype=torch.float64):
+    return gpu.subset_conv, *[meta(5, 2**n, dtype=dtype)] * 3
 
 
 def permute(order, dtype=torch.float32):

@@ -95,9 +95,9 @@ def test_pooling_and_position_matmul_compile(launches, target):
             *calls.position_matmul(12, 32, torch.float64)[1:3],
             calls.meta(24, 32, 2**12, dtype=torch.bfloat16),
         ),
-        calls.reduce_by_size(34, 10, False, torch.bfloat16),
-        calls.reduce_by_size(20, 8, True, torch.float64),
-        calls.reduce_by_size(0, 0, True),
+        calls.reduce_by_size(34, 10, "mean", torch.bfloat16),
+        calls.reduce_by_size(20, 8, "amax", torch.float64),
+        calls.reduce_by_size(0, 0, "amax"),
         calls.spread_by_size(32),
         calls.spread_by_size(0, torch.float16),
         calls.permute(range(34)[::-1]),
@@ -113,6 +113,18 @@ def test_histograms_and_convolutions_without_hops_compile(launches, target):
         *calls.histogram(32, torch.bfloat16),
         *calls.histogram(0, torch.float64, terms=1),
         *calls.without_hops(20, (64, 32)),
+    ):
+        assert_fits(target, launches(target, *call))
+
+
+@each_target
+def test_sums_and_subset_convolutions_compile(launches, target):
+    for call in (
+        *calls.sums(33, torch.bfloat16),
+        *calls.sums(1, torch.int64, weighted=False),
+        calls.sums(3, torch.bool)[0],
+        calls.subset_conv(15),
+        calls.subset_conv(0, torch.int64),
     ):
         assert_fits(target, launches(target, *call))
 

@@ -121,9 +121,12 @@ def test_pooling_within_a_vector(launches, dtype):
 @pytest.mark.parametrize(
     ("call", "wide"),
     [
-        (calls.reduce_by_size(20, 10, False), "LDG"),
-        (calls.reduce_by_size(20, 10, True), "LDG"),
+        (calls.reduce_by_size(20, 10, "mean"), "LDG"),
+        (calls.reduce_by_size(20, 10, "amax"), "LDG"),
         (calls.spread_by_size(18), "STG"),
+        (calls.sums(20)[0], "LDG"),
+        (calls.sums(20)[1], "STG"),
+        (calls.sums(20, weighted=False)[1], "STG"),
         (calls.permute(range(20)[::-1]), "LDG"),
         (calls.permute(range(20)[::-1]), "STG"),
     ],
@@ -133,7 +136,8 @@ def test_readouts_and_permutations(launches, call, wide):
     code = machine_code(launches, call)
     instructions = code.instructions.total() * record.grid[0] * record.threads / 2**20
     print(f"\n{call[0].__name__} {instructions=:.1f} {code.registers=}")
-    assert set(code.accesses(wide)) == {128}
+    # Tables of weights come one value at a time. The signal has 2^20 values of 32 bits.
+    assert code.accesses(wide)[128] * 128 * record.grid[0] * record.threads == 2**20 * 32
     assert instructions < BUDGET
 
 

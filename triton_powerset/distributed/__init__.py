@@ -23,6 +23,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "permute": _pooling.permute,
     "reduce_by_size": _readouts.reduce_by_size,
     "bump_sums": _readouts.bump_sums,
-    "contrasts": _readouts.contrasts,
-    "ends": _readouts.ends,
+    "element_sums": _readouts.element_sums,
+    "at_empty_set": _readouts.at_empty_set,
 }

@@ -22,7 +22,7 @@ def reduce_by_size(x: DTensor, reduce: str) -> DTensor:
         parts = placed(cardinality.reduce_by_size(local, "sum"))
         total = parts.sum(0, dtype=torch.float64)
         if reduce == "mean":
-            total = total / total.new_tensor([math.comb(shards.n, k) for k in range(shards.n + 1)])
+            total = total / cardinality.set_counts(shards.n, total.dtype, total.device)
         return shards.result(total.to(parts.dtype), replicated=True)
     own = cardinality.reduce_by_size(local, "amax")
     parts = placed(own, -math.inf)
@@ -39,25 +39,27 @@ def bump_sums(x: DTensor, centers: Tensor, widths: Tensor) -> DTensor:
     return guarded(shards.result(shards.gathered(own).sum(0), replicated=True), x)
 
 
-def ends(x: DTensor) -> DTensor:
+def at_empty_set(x: DTensor) -> DTensor:
     shards = Shards(x)
-    parts = shards.gathered(sums.ends(x.to_local()))
-    return shards.result(torch.stack([parts[0, ..., 0], parts[-1, ..., -1]], -1), replicated=True)
+    return shards.result(shards.gathered(x.to_local()[..., :1])[0], replicated=True)
 
 
-def contrasts(x: DTensor, weights: list[float]) -> DTensor:
+def element_sums(
+    x: DTensor, weights: list[float], columns: int, centered: bool, dtype: torch.dtype
+) -> DTensor:
+    """For Shapley and Banzhaf values, which are centered and have n columns."""
     shards, local = Shards(x), x.to_local()
-    low, side = shards.low, [shards.rank >> bit & 1 for bit in range(shards.n - shards.low)]
-    own_weights = weights[sum(side) :][: low + 1]
-    own = sums.contrasts(local, own_weights)
+    low, before = shards.low, shards.rank.bit_count()
+    own, shared = (weights[first + before :][: low + 1] for first in (0, shards.n + 1))
+    parts = sums.element_sums(local, own + shared, low + 2, centered, torch.float64)
     # That is relative to this shard's first value, and must be to the first shard's.
     origins = shards.gathered(local[..., :1].detach().double())
-    total = math.fsum(w * math.comb(low, k) for k, w in enumerate(own_weights))
-    tilt = math.fsum(w * math.comb(low, k) * (2 * k - low) for k, w in enumerate(own_weights))
-    own = own + (origins[shards.rank] - origins[0]) * own.new_tensor(
-        [tilt / max(low, 1)] * low + [total]
+    none, every, half = (
+        math.fsum(w * math.comb(low, k) * (k / max(low, 1)) ** power for k, w in enumerate(each))
+        for each, power in ((shared, 0), (own, 0), (own, 1))
     )
-    tops = own[..., -1:] * own.new_tensor([*(2 * bit - 1 for bit in side), 1])
-    return shards.result(
-        shards.gathered(torch.cat([own[..., :-1], tops], -1)).sum(0), replicated=True
-    )
+    of_ones = parts.new_tensor([none + half] * low + [none, none + every])
+    parts = parts + (origins[shards.rank] - origins[0]) * of_ones
+    tops = [low + (shards.rank >> bit & 1) for bit in range(shards.n - low)]
+    total = shards.gathered(parts[..., [*range(low), *tops]]).sum(0)
+    return shards.result(total.to(dtype), replicated=True)

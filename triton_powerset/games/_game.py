@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _checks
-from triton_powerset.ops.sums import ends
+from triton_powerset.ops.sharding import with_rule
 
 
 class Game(NamedTuple):
@@ -22,7 +22,7 @@ class Game(NamedTuple):
         if not signal.is_floating_point() and signal.itemsize == 8:
             # float64 cannot hold these, and no answer depends on a constant.
             signal = signal.long()
-            signal = signal - ends(signal)[..., :1]
+            signal = signal - at_empty_set(signal)
         return cls(signal, n, is_array)
 
     @property
@@ -38,3 +38,8 @@ class Game(NamedTuple):
     def answer(self, result: Tensor) -> Any:
         result = result.to(self.dtype) if result.is_floating_point() else result
         return result.numpy() if self.is_array else result
+
+
+@with_rule
+def at_empty_set(v: Tensor) -> Tensor:
+    return v[..., :1]

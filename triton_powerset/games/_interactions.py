@@ -1,7 +1,7 @@
 """Interaction indices."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import chain, combinations, islice
 from typing import Any, get_args
 
@@ -16,6 +16,9 @@ from triton_powerset.games._indices import IndexName, Rule, rule
 from triton_powerset.ops.binding import are_plain, untraced
 
 Subset = tuple[int, ...]
+
+# Up to this n, one product with a matrix is faster than the transforms.
+_DENSE_ELEMENTS = 8
 
 
 class Interactions(Mapping[Subset, Any]):
@@ -55,7 +58,7 @@ class Interactions(Mapping[Subset, Any]):
         rest = [f"… scores of shape {tuple(self.scores.shape)}"] * (len(shown) < len(self))
         return f"Interactions({self.index}, order={self.order}, {', '.join(shown + rest)})"
 
-    @cached_property
+    @functools.cached_property
     def _places(self) -> dict[Subset, int]:
         return {subset: place for place, subset in enumerate(self)}
 
@@ -74,8 +77,22 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
     if not 1 <= (order := _checks.integer("interactions", "order", order)) <= game.n:
         raise ValueError(f"interactions: order is {order}, but must be from 1 to n={game.n}")
     centered = game.centered(torch.float64)
-    sets, sizes = _layout(game.n, order).to(centered.device)
-    nodes, corrections = _rule(index, game.n, order)
+    if game.n <= _DENSE_ELEMENTS and are_plain(centered.detach()):
+        scores = centered @ _matrix(index, game.n, order, centered.device)
+    else:
+        scores = _scores(centered, index, game.n, order)
+    return Interactions(game.answer(scores), game.n, order, index)
+
+
+@functools.cache
+def _matrix(index: str, n: int, order: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return _scores(torch.eye(2**n, dtype=torch.float64, device=device), index, n, order)
+
+
+def _scores(centered: Tensor, index: str, n: int, order: int) -> Tensor:
+    sets, sizes = _layout(n, order).to(centered.device)
+    nodes, corrections = _rule(index, n, order)
 
     def by_size(weights: list[float]) -> Tensor:
         return torch.tensor(weights, dtype=torch.float64, device=sets.device)[sizes]
@@ -95,7 +112,7 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
             layer = buffer.zero_().index_copy_(-1, sets, own_scores)
         weights = [corrections[size - own] if own < size else 0.0 for own in range(order + 1)]
         corrected = corrected + zeta(layer, "supersets", out=buffer)[..., sets] * by_size(weights)
-    return Interactions(game.answer(corrected), game.n, order, index)
+    return corrected
 
 
 def _subsets(items: Iterable[int], order: int) -> Iterator[Subset]:

@@ -1,16 +1,19 @@
 """One number for each element, or for each order."""
 
 import math
+from typing import Any
 
 import torch
 
-from powerset_kernels.factors import compute_dtype
+from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import Signal, hadamard
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size
-from triton_powerset.ops.sums import contrasts, ends
+from triton_powerset.ops.repeats import repeatable
+from triton_powerset.ops.sums import element_sums
 
 
+@repeatable
 def shapley_values(v: Signal) -> Signal:
     """`(..., n)`: what each element adds, on average over all orders of joining.
 
@@ -18,14 +21,13 @@ def shapley_values(v: Signal) -> Signal:
     tensor([2., 3.])
     """
     game = Game.of("shapley_values", v)
-    n, (empty, full) = game.n, ends(game.v).double().split(1, -1)
-    # The values are these contrasts plus one constant, which their known total gives.
-    weights = [0.5 / (k * math.comb(n - 1, k)) if 0 < k < n else 0.0 for k in range(n + 1)]
-    shares = contrasts(game.v, weights)[..., :n]
-    rest = full - empty - shares.sum(-1, keepdim=True)
-    return game.answer(shares + rest / max(n, 1))
+    n = game.n
+    # A set of size k follows the joining of each of its elements, and precedes that of the others.
+    after = [1 / (k * math.comb(n, k)) if k else 0.0 for k in range(n + 1)]
+    return _mean_gains(game, after, after[::-1])
 
 
+@repeatable
 def banzhaf_values(v: Signal) -> Signal:
     """`(..., n)`: what each element adds, on average over all sets of the others.
 
@@ -33,7 +35,14 @@ def banzhaf_values(v: Signal) -> Signal:
     tensor([0.7500, 0.2500, 0.2500])
     """
     game = Game.of("banzhaf_values", v)
-    return game.answer(contrasts(game.v, [2.0 ** (1 - game.n)] * (game.n + 1))[..., :-1])
+    weights = [2.0 ** (1 - game.n)] * (game.n + 1)
+    return _mean_gains(game, weights, weights)
+
+
+def _mean_gains(game: Game, present: list[float], absent: list[float]) -> Any:
+    """The sets with each element, less those without it. Both have a weight for each size."""
+    weights = [a + b for a, b in zip(present, absent, strict=True)] + [-b for b in absent]
+    return game.answer(element_sums(game.v, weights, game.n, True, game.dtype))
 
 
 def energy_by_order(v: Signal) -> Signal:
@@ -45,12 +54,12 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    wide = compute_dtype(game.dtype)
-    centered = game.centered(wide if game.v.is_floating_point() else torch.float64).to(wide)
-    # The shares do not depend on the scale, and on this one the squares stay in range.
-    largest = torch.linalg.vector_norm(centered.detach(), math.inf, -1, keepdim=True)
-    unit = centered / largest.masked_fill(largest == 0, 1)
-    spectrum = hadamard(unit - unit.mean(-1, keepdim=True), 2.0**-game.n)
+    centered = game.centered(torch.float64)
+    if game.v.dtype == torch.float64:
+        # The shares do not depend on the scale, and on this one the squares stay in range.
+        largest = centered.detach().abs().amax(-1, keepdim=True)
+        centered = centered / largest.masked_fill(largest == 0, 1)
+    spectrum = hadamard(centered, out=reusable(centered))
     energies = torch.nn.functional.pad(reduce_by_size(spectrum.square(), "sum")[..., 1:], (1, 0))
     total = energies.sum(-1, keepdim=True)
     return game.answer(energies / total.masked_fill(total == 0, 1))

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from triton_powerset import _capacity, _checks
+from triton_powerset import _checks
+from triton_powerset._subsets import subset_sums
 from triton_powerset.nn._conv import Device
-from triton_powerset.ops.sums import subset_sums_of_rows
 
 
 class SetLinear(nn.Module):
@@ -64,5 +64,4 @@ class DeepSetsTable(nn.Module):
                 f"DeepSetsTable: psi gave the shape {tuple(embedded.shape)}, "
                 "but it must be (..., n, features)"
             )
-        _capacity.result_fits("DeepSetsTable", embedded.mT, embedded.shape[-2], embedded.dtype)
-        return self.phi(subset_sums_of_rows(embedded, embedded.dtype)).mT.contiguous()
+        return self.phi(subset_sums(embedded.mT).mT).mT.contiguous()

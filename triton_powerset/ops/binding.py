@@ -7,9 +7,9 @@ breaks `fullgraph=True`. So each op has an autograd kernel of its own, as built-
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,12 +17,13 @@ from torch._C._dynamo.guards import TensorGuards
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad, profiler
 from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_dynamo_compiling
 
 from triton_powerset._checks import is_distributed
+from triton_powerset._wrapping import Function
 from triton_powerset.ops import sharding
 from triton_powerset.ops.backend import kernels_for
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Gradients = Sequence[Tensor | None]
 Axes = Sequence[Any]  # the vmapped axis of each argument, or None
 
@@ -30,8 +31,14 @@ _LIBRARY = torch.library.Library("triton_powerset", "DEF")
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._is_torch_function_mode_enabled
+_is_tracing = torch._C._is_tracing
+_any_requires_grad = torch._C._any_requires_grad
+_dispatch_keys = torch._C._dispatch_keys
 # Tells autograd about a kernel's write to some tensors, so that it refuses stale saved ones.
 mark_changed = torch._C._increment_version
+# (shape, strides, dtype) -> a new tensor, in half the time of `torch.empty`
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_ORDINARY_TYPES = Tensor, torch.nn.Parameter
 # All dispatch keys but those of ordinary dense tensors.
 _UNUSUAL_KEYS = ~functools.reduce(
     operator.or_,
@@ -63,11 +70,15 @@ class Primitive:
 
 
 def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
+    name, parameters = primitive.schema.partition(" ->")[0].split("(")
+    tensor_count = parameters.count("Tensor")
+
     def run(*arguments: Any) -> Tensor:
         kernels: ModuleType = kernels_for(arguments[0])
         result = primitive.allocate(*arguments)
-        if not (result.numel() and all(tensor.numel() for tensor in _tensors(arguments))):
-            return result.zero_()
+        for tensor in result, *arguments[:tensor_count]:
+            if tensor is not None and not tensor.numel():
+                return result.zero_()
         primitive.fill(kernels, kernels.prepare_output(result), *arguments)
         return result
 
@@ -79,13 +90,17 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
         return result, 0
 
     op = primitive.op = _define(primitive.schema, run, primitive.allocate, vmap)
-    _LIBRARY.impl(op, _autograd_kernel(op, primitive), "Autograd", with_keyset=True)
-    run_directly, name = _hidden_from_dynamo(run), primitive.schema.partition("(")[0]
+    node = _node(primitive, run)
+    _LIBRARY.impl(op, _autograd_kernel(op, node), "Autograd", with_keyset=True)
+    run_directly = _hidden_from_dynamo(run)
+    record_directly = _hidden_from_dynamo(functools.partial(node.apply, None))
 
     def call(*arguments: Any) -> Tensor:
-        if are_plain(*arguments):
-            return run_directly(*arguments)
-        return (sharding.rule(name) if is_distributed(arguments[0]) else op)(*arguments)
+        if not _are_ordinary(arguments[:tensor_count]):
+            return (sharding.rule(name) if is_distributed(arguments[0]) else op)(*arguments)
+        if torch.is_grad_enabled() and _any_requires_grad(*arguments[:tensor_count]):
+            return record_directly(*arguments)
+        return run_directly(*arguments)
 
     return call
 
@@ -156,29 +171,34 @@ def _is_differentiated(tensor: Tensor) -> bool:
 
 
 def are_plain(*arguments: Any) -> bool:
+    """Whether nothing records, traces or wraps a call on these arguments."""
+    tensors = [value for value in arguments if isinstance(value, Tensor)]
+    return _are_ordinary(tensors) and not (torch.is_grad_enabled() and _any_requires_grad(*tensors))
+
+
+def _are_ordinary(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a call may skip the dispatcher, which takes longer than a small kernel."""
-    if torch.compiler.is_dynamo_compiling() or _is_watched():
+    if is_dynamo_compiling() or _is_watched() or _transforms_active() or _is_tracing():
         return False
-    if _transforms_active() or torch._C._is_tracing():
-        return False
-    for value in arguments:
-        if isinstance(value, Tensor) and (
-            type(value) not in (Tensor, torch.nn.Parameter)
-            or (value.requires_grad and torch.is_grad_enabled())
-            or torch._C._dispatch_keys(value).raw_repr() & _UNUSUAL_KEYS
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in _ORDINARY_TYPES or _dispatch_keys(tensor).raw_repr() & _UNUSUAL_KEYS
         ):
             return False
     return True
 
 
-def alike(plain: Tensor) -> Callable[[Tensor], bool]:
-    """A quick test for plain tensors with this one's type, dtype, device, shape and strides.
+def alike(*plain: Tensor) -> Callable[..., bool]:
+    """A quick test for plain tensors with the types, dtypes, devices, shapes and strides of these.
 
-    Dynamo's guard compares the dispatch keys too, which show `torch.func` and tracing.
+    Dynamo's guard compares the dispatch keys too, which show `torch.func`, autocast and tracing.
     """
-    layout = {"dynamic_dims_sizes": [[*plain.shape]], "dynamic_dims_strides": [[*plain.stride()]]}
-    check = TensorGuards(plain, **layout).check  # type: ignore[call-arg, arg-type]
-    return lambda tensor: not _is_watched() and check(tensor)
+    layouts = {
+        "dynamic_dims_sizes": [[*tensor.shape] for tensor in plain],
+        "dynamic_dims_strides": [[*tensor.stride()] for tensor in plain],
+    }
+    check = TensorGuards(*plain, **layouts).check  # type: ignore[call-arg, arg-type]
+    return lambda *tensors: not _is_watched() and check(*tensors)
 
 
 def _is_watched() -> int:
@@ -190,52 +210,58 @@ def _is_watched() -> int:
     )
 
 
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
-    return [value for value in values if isinstance(value, Tensor)]
-
-
 def _below_autograd(op: Any, keyset: Any, arguments: Sequence[Any]) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return op.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
 
 
-def _autograd_kernel(op: Any, primitive: type[Primitive]) -> Callable[..., Tensor]:
-    def forward(ctx: Any, state: tuple[Any, bool, bool], *arguments: Any) -> Tensor:
-        keyset, grad_mode, forward_mode = state
-        # Outer levels of `torch.func` record their own nodes below this one.
-        with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
-            result = _below_autograd(op, keyset, arguments)
-        kept = primitive.keep(result, *arguments)
-        tensors = [value if isinstance(value, Tensor) else None for value in kept]
-        ctx.constants = [None if isinstance(value, Tensor) else value for value in kept]
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
+def _node(primitive: type[Primitive], run: Callable[..., Tensor]) -> Any:
+    def forward(ctx: Any, state: tuple[Any, bool, bool] | None, *arguments: Any) -> Tensor:
+        """`state` is None for a call that has skipped the dispatcher."""
+        if state is None:
+            result = run(*arguments)
+        else:
+            keyset, grad_mode, forward_mode = state
+            # Outer levels of `torch.func` record their own nodes below this one.
+            with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
+                result = _below_autograd(primitive.op, keyset, arguments)
+        ctx.constants = kept = list(primitive.keep(result, *arguments))
+        ctx.places = [place for place, value in enumerate(kept) if isinstance(value, Tensor)]
+        if tensors := [kept[place] for place in ctx.places]:
+            ctx.save_for_backward(*tensors)
+            if state:
+                ctx.save_for_forward(*tensors)
+        for place in ctx.places:
+            kept[place] = None
         ctx.set_materialize_grads(False)
         return result
 
-    def restore(ctx: Any, convert: Callable[[Tensor], Tensor]) -> list[Any]:
-        pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
-        return [constant if tensor is None else convert(tensor) for tensor, constant in pairs]
+    def restore(ctx: Any, tensors: Iterable[Tensor]) -> list[Any]:
+        kept = ctx.constants.copy()
+        for place, tensor in zip(ctx.places, tensors, strict=True):
+            kept[place] = tensor
+        return kept
 
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        needed = ctx.needs_input_grad[1:]
-        kept = restore(ctx, lambda tensor: tensor)
+        needed, kept = ctx.needs_input_grad[1:], restore(ctx, ctx.saved_tensors)
         gradients = () if gradient is None else primitive.backward(gradient, needed, *kept)
         return None, *gradients, *[None] * (len(needed) - len(gradients))
 
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         # Outer levels differentiate this rule; the current level must not.
         with forward_ad._set_fwd_grad_enabled(True):
-            kept = restore(ctx, lambda tensor: forward_ad.unpack_dual(tensor, level=0).primal)
-            return primitive.jvp(tangents, *kept)
+            primals = (forward_ad.unpack_dual(each, level=0).primal for each in ctx.saved_tensors)
+            return primitive.jvp(tangents, *restore(ctx, primals))
 
     rules = {"forward": forward, "backward": backward, "jvp": jvp}
-    node: Any = type(primitive.__name__, (_SingleLevelFunction,), rules)
+    return type(primitive.__name__, (_SingleLevelFunction,), rules)
 
+
+def _autograd_kernel(op: Any, node: Any) -> Callable[..., Tensor]:
     def kernel(keyset: Any, *arguments: Any) -> Tensor:
         grad_mode = torch.is_grad_enabled()
         if not (
-            (grad_mode and torch._C._any_requires_grad(*arguments))
+            (grad_mode and _any_requires_grad(*arguments))
             or forward_ad._current_level >= 0
             or _transforms_active()
             or _dispatch_modes()

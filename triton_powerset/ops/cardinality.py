@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.factors import compute_dtype
-from powerset_kernels.plan import ceil_log2
+from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, register
 from triton_powerset.ops.rules import AlongLastAxis
-
-# A kernel reduces this many elements. The others follow in float64.
-_BLOCK_BITS = 10
 
 
 class ReduceBySize(AlongLastAxis):
@@ -30,9 +27,7 @@ class ReduceBySize(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, reduce: str) -> None:
-        _reduce(kernels, x.contiguous(), out.view(-1, out.shape[-1]), reduce == "amax")
-        if reduce == "mean":
-            out /= _set_counts(out.shape[-1] - 1, out.dtype, out.device)
+        _reduce(kernels, x.contiguous(), out.view(-1, out.shape[-1]), reduce)
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, reduce: str) -> Sequence[Any]:
@@ -68,7 +63,7 @@ class SpreadBySize(AlongLastAxis):
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, values: Tensor, reduce: str) -> None:
         if reduce == "mean":
-            counts = _set_counts(values.shape[-1] - 1, compute_dtype(out.dtype), out.device)
+            counts = set_counts(values.shape[-1] - 1, compute_dtype(out.dtype), out.device)
             values = (values / counts).to(out.dtype)
         kernels.spread_by_size(values.contiguous(), out)
 
@@ -77,27 +72,30 @@ class SpreadBySize(AlongLastAxis):
         return (reduce_by_size(gradient, reduce).to(gradient.dtype),)
 
 
-def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, maximum: bool) -> None:
+def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, reduce: str) -> None:
     """`out` is `(signals, n + 1)`."""
     signals, n = out.shape[0], out.shape[1] - 1
-    if n <= _BLOCK_BITS:
-        return kernels.reduce_by_size(x, out, maximum)
+    if n <= BLOCK_BITS:
+        return kernels.reduce_by_size(x, out, reduce)
+    maximum, in_parts = reduce == "amax", "sum" if reduce == "mean" else reduce
     # For each size among the low elements, the blocks' totals are a signal on the high elements.
-    low_sizes, high_sizes = _BLOCK_BITS + 1, n - _BLOCK_BITS + 1
-    blocks = out.new_empty(low_sizes, x.numel() >> _BLOCK_BITS)
-    kernels.reduce_by_size(x, blocks.T, maximum)
+    low_sizes, high_sizes = BLOCK_BITS + 1, n - BLOCK_BITS + 1
+    blocks = out.new_empty(low_sizes, x.numel() >> BLOCK_BITS)
+    kernels.reduce_by_size(x, blocks.T, in_parts)
     both = out.new_empty(low_sizes * signals, high_sizes, dtype=torch.float64)
-    _reduce(kernels, blocks.double(), both, maximum)
+    _reduce(kernels, blocks.double(), both, in_parts)
     # Each row moves right by its low size, which lines up equal totals of the two sizes.
     aligned = both.new_full((low_sizes, signals, n + 1), -math.inf if maximum else 0)
     shape, strides = (low_sizes, signals, high_sizes), (aligned.stride(0) + 1, n + 1, 1)
     aligned.as_strided(shape, strides).copy_(both.view(shape))
-    out.copy_(aligned.amax(0) if maximum else aligned.sum(0))
+    totals = aligned.amax(0) if maximum else aligned.sum(0)
+    out.copy_(totals / set_counts(n, totals.dtype, out.device) if reduce == "mean" else totals)
 
 
 @functools.cache
-def _set_counts(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor([math.comb(n, size) for size in range(n + 1)], dtype=dtype, device=device)
+def set_counts(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return torch.tensor([math.comb(n, k) for k in range(n + 1)], dtype=dtype, device=device)
 
 
 def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,17 +14,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from powerset_kernels.factors import compute_dtype
+from powerset_kernels.plan import BLOCK_BITS
 from triton_powerset.ops.binding import Gradients, Primitive, register
 from triton_powerset.ops.sharding import with_rule
-
-_BLOCK = 1024
 
 
 @with_rule
 def bump_sums(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     """`(..., channels, bins)` in the compute type."""
     wide = compute_dtype(x.dtype)
-    bins = torch.stack([centers.to(wide), 1 / widths.to(wide)], -1)
+    bins = torch.stack([centers.to(wide), widths.to(wide).reciprocal()], -1)
     sums = bump_moments(x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]), None, bins, 1)
     return sums.reshape(*x.shape[:-2], *centers.shape)
 
@@ -42,10 +41,14 @@ class BumpMoments(Primitive):
     def fill(
         kernels: ModuleType, out: Tensor, x: Tensor, weights: Tensor | None, bins: Tensor, _: int
     ) -> None:
-        blocks = out.new_empty(*x.shape[:2], max(x.shape[2] // _BLOCK, 1), *out.shape[2:])
+        count = x.shape[2] >> BLOCK_BITS
+        blocks = (
+            out.new_empty(*x.shape[:2], count, *out.shape[2:]) if count > 1 else out[:, :, None]
+        )
         weights = None if weights is None else weights.contiguous()
         kernels.bump_moments(x.contiguous(), weights, bins.contiguous(), blocks)
-        out.copy_(blocks.sum(2, dtype=torch.float64) if blocks.shape[2] > 1 else blocks[:, :, 0])
+        if count > 1:
+            out.copy_(blocks.sum(2, dtype=torch.float64))
 
     @staticmethod
     def backward(

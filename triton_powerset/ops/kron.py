@@ -11,7 +11,7 @@ from torch import Tensor
 
 from powerset_kernels.factors import compute_dtype
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
-from triton_powerset.ops.gram import gram
+from triton_powerset.ops.conv import conv_weight_gradient
 from triton_powerset.ops.layouts import run_transform
 from triton_powerset.ops.transform import kernel_table
 
@@ -38,7 +38,8 @@ class Kron(Primitive):
     ) -> Gradients:
         of_factors = None
         if needed[1]:
-            of_factors = _factor_gradient(_working(gradient, dim), _working(x, dim), factors)
+            upstream, signal = (_working(t.movedim(dim, -1), x.ndim - 1) for t in (gradient, x))
+            of_factors = _factor_gradient(upstream, signal, factors)
             of_factors = (of_factors if factors.is_complex() else of_factors.real).to(factors.dtype)
         return kron(gradient, factors.mH, dim) if needed[0] else None, of_factors
 
@@ -81,12 +82,7 @@ def _factor_gradient(gradient: Tensor, x: Tensor, factors: Tensor) -> Tensor:
     """
     n = len(factors)
     if n <= _LEAF_ELEMENTS:
-        matrix = gram(gradient, x)[None]
-        if n == 1:
-            return matrix
-        # A smaller problem with the same Gram matrix.
-        gradient, x = matrix, torch.eye(2**n, dtype=matrix.dtype, device=x.device)[None]
-        factors = factors.to(matrix.dtype)
+        return _from_gram(_gram(gradient, x), factors)
     halves = (0, n // 2), (n // 2, n)
     return torch.cat(
         [
@@ -98,6 +94,31 @@ def _factor_gradient(gradient: Tensor, x: Tensor, factors: Tensor) -> Tensor:
             for (low, high), others in zip(halves, reversed(halves), strict=True)
         ]
     )
+
+
+def _gram(a: Tensor, b: Tensor) -> Tensor:
+    """`Σ a[r, j, s] · conj(b[r, k, s])` in double precision: a 0-hop filter's gradient."""
+    if not a.is_complex():
+        return conv_weight_gradient(a, b, "difference", 0)[..., 0].double()
+    parts = _gram(*(torch.cat([each.real, each.imag], 1) for each in (a, b)))
+    (rr, ri), (ir, ii) = (half.chunk(2, 1) for half in parts.chunk(2))
+    return torch.complex(rr + ii, ir - ri)
+
+
+def _from_gram(gram: Tensor, factors: Tensor) -> Tensor:
+    """Each entry of the Gram matrix, times its entries of the other factors, goes to its own."""
+    n, device = len(factors), gram.device
+    places = _places(n, device)
+    entries = factors.to(gram.dtype).conj().reshape(n, 4).gather(1, places)
+    others = entries.masked_fill(torch.eye(n, dtype=torch.bool, device=device)[..., None], 1)
+    terms = others.prod(1) * gram.reshape(-1)
+    return terms.gather(1, places.argsort(stable=True)).view(n, 2, 2, -1).sum(-1)
+
+
+def _places(n: int, device: torch.device) -> Tensor:
+    """`(n, 4^n)`: which of each factor's four entries is in each entry of their product."""
+    bits = torch.arange(2**n, device=device) >> torch.arange(n, device=device)[:, None] & 1
+    return bits[:, None, :].add(bits[:, :, None], alpha=2).view(n, -1)
 
 
 kron = register(Kron)

@@ -92,8 +92,3 @@ def _addresses(tensor: Tensor) -> np.ndarray:
         "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def chunk_bits(tensor: Tensor) -> int:
-    """Torch's own ops work on pieces of this size: in a CPU's cache, or worth a GPU's launch."""
-    return 18 if tensor.is_cpu else 26

@@ -1,50 +1,136 @@
-"""Small CPU transforms that have been checked once and come again.
+"""Small CPU calls that have been checked before and come again.
 
 Their kernels can take less than a microsecond, so checks and plans would be nearly all the time.
+A call that does nothing but launch kernels is recorded, and replayed for tensors of that layout.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from powerset_kernels.factors import Factor
+from triton_powerset._wrapping import Function, wrapper_of
 from triton_powerset.ops import binding
 from triton_powerset.ops.backend import forced_backend, kernels_for
-from triton_powerset.ops.layouts import elements_and_inner
 from triton_powerset.ops.memory import check_writable
 
-# (x, out) -> the result, or None if this call is not like the first. `out` is `x` or None.
-Repeat = Callable[[Tensor, Tensor | None], Tensor | None]
+# (*tensors) -> the result, or None if they are not like those of the recorded call.
+Repeat = Callable[..., Tensor | None]
 
-_LARGEST_BYTES = 1 << 20
-_MOST_REPEATS = 1024
-known: dict[Hashable, Repeat] = {}
+_LARGEST_BYTES = 1 << 24
+_MOST_KEYS = 1024
+_MOST_LAYOUTS = 4  # for one key
+_TENSORS = Tensor, torch.nn.Parameter
+_SCALARS = {int, str, bool, float, type(None), range}
+known: dict[Hashable, list[Repeat]] = {}
 
 
-def remember(key: Hashable, x: Tensor, factor: Factor, dim: int, scale: float) -> None:
-    """For a transform whose result has the dtype of `x`."""
-    is_simple = binding.are_plain(x) and x.is_cpu and x.is_contiguous() and not x.is_complex()
-    if not is_simple or x.requires_grad or forced_backend() or not 0 < x.nbytes <= _LARGEST_BYTES:
-        return
-    n, inner = elements_and_inner(x, dim)
-    run = kernels_for(x).bind_transform(x.numel(), n, inner, x.dtype, factor, scale)
-    is_alike, mark_changed, empty_like = binding.alike(x), binding.mark_changed, torch.empty_like
+def repeatable(function: Function) -> Function:
+    """For a function whose launches depend on its options and layouts alone, and on no values."""
 
-    def repeat(x: Tensor, out: Tensor | None) -> Tensor | None:
+    @wrapper_of(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if is_dynamo_compiling() or keywords.get("out") is not None:
+            return function(*arguments, **keywords)
+        parts: list[Any] = [function, *keywords]
+        tensors = []
+        for value in (*arguments, *keywords.values()) if keywords else arguments:
+            if (kind := type(value)) in _SCALARS:
+                parts += kind, value
+            elif kind in _TENSORS and not (value.requires_grad and torch.is_grad_enabled()):
+                parts += value.numel(), value.dtype
+                tensors.append(value)
+            elif kind in (tuple, list) and set(map(type, value)) == {int}:
+                parts.append(tuple(value))
+            else:
+                return function(*arguments, **keywords)
+        for repeat in known.get(key := tuple(parts), ()):
+            if (result := repeat(*tensors)) is not None:
+                return result
+        return learn(key, tensors, partial(function, *arguments, **keywords))
+
+    return call
+
+
+def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) -> Tensor:
+    """Makes a call, and records it if `key` has come before. It may overwrite a lone tensor."""
+    if not (tensors and tensors[0].is_cpu):
+        return call()
+    if (repeats := known.get(key)) is None:
+        if len(known) >= _MOST_KEYS:
+            known.clear()
+        known[key] = []
+    if repeats is None or len(repeats) >= _MOST_LAYOUTS or not _is_simple(tensors):
+        return call()
+    recording = kernels_for(tensors[0]).Recording()
+    # Outside inference mode, the version of an output shows whether torch wrote to it.
+    with torch.inference_mode(False), torch.no_grad(), recording:
+        result = call()
+    build = _in_place if result is tensors[0] else _allocating
+    repeats.append(build(recording, tensors, result) or _never)
+    return result
+
+
+def _is_simple(tensors: Sequence[Tensor]) -> bool:
+    if not binding.are_plain(*tensors) or forced_backend() or torch.is_autocast_enabled("cpu"):
+        return False
+    is_dense = all(tensor.is_cpu and tensor.is_contiguous() for tensor in tensors)
+    return is_dense and 0 < tensors[0].nbytes <= _LARGEST_BYTES
+
+
+def _never(*_: Tensor) -> None:
+    return None
+
+
+def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Repeat | None:
+    run, is_alike = recording.on_addresses_of(tensors), binding.alike(*tensors)
+    mark_changed = binding.mark_changed
+
+    def repeat(x: Tensor) -> Tensor | None:
         if not is_alike(x) or forced_backend():
             return None
-        source = x.data_ptr()
-        if out is None:
-            out = empty_like(x)
-            run(source, out.data_ptr())
-        else:
-            if not x.untyped_storage().resizable():
-                check_writable(x)
-            mark_changed((x,))
-            run(source, source)
-        return out
+        if not x.untyped_storage().resizable():
+            check_writable(x)
+        mark_changed((x,))
+        run(x.data_ptr())
+        return x
 
-    if len(known) >= _MOST_REPEATS:
-        known.clear()
-    known[key] = repeat
+    return run and repeat
+
+
+def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Repeat | None:
+    if not isinstance(result, Tensor) or any(output._version for output in recording.outputs):
+        return None
+    # The default dtype, which may change, decides what integers become.
+    if result.dtype != tensors[0].dtype and result.is_floating_point():
+        return None
+    buffers = [output for output in recording.outputs if not _is_all_of(output, result)]
+    if len(buffers) == len(recording.outputs):
+        return None
+    run, is_alike = recording.on_addresses_of([*tensors, *buffers, result]), binding.alike(*tensors)
+    kernels, address_of = kernels_for(result), Tensor.data_ptr
+    *new_buffers, new_result = (_allocator(kernels, each) for each in (*buffers, result))
+
+    def repeat(*tensors: Tensor) -> Tensor | None:
+        if not is_alike(*tensors) or forced_backend():
+            return None
+        if new_buffers:
+            tensors += tuple([new() for new in new_buffers])
+        result = new_result()
+        run(*map(address_of, tensors), result.data_ptr())
+        return result
+
+    return run and repeat
+
+
+def _is_all_of(output: Tensor, result: Tensor) -> bool:
+    same_memory = (output.data_ptr(), output.nbytes) == (result.data_ptr(), result.nbytes)
+    return same_memory and result.is_contiguous() and binding.are_plain(result)
+
+
+def _allocator(kernels: Any, like: Tensor) -> Callable[[], Tensor]:
+    new = partial(binding.empty_on_cpu, tuple(like.shape), like.stride(), like.dtype)
+    return new if like.nbytes < kernels.PREPARED_BYTES else lambda: kernels.prepare_output(new())

@@ -1,4 +1,4 @@
-"""The subset convolution, by transforms of the sets of each size.
+"""The subset convolution: the direct sum, or for large n transforms of the sets of each size.
 
 B and C split A if their union, or their symmetric difference, is A and `|B| + |C| = |A|`. So the
 spectra of the sizes multiply as the coefficients of polynomials do.
@@ -17,7 +17,6 @@ from triton_powerset._shifts import HADAMARD, MOBIUS, ZETA
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.layouts import run_transform
-from triton_powerset.ops.memory import chunk_bits
 from triton_powerset.ops.rules import batched_alike, product_rule
 from triton_powerset.ops.sums import element_sums, subset_sums
 
@@ -38,9 +37,11 @@ class SubsetConv(Primitive):
     def fill(kernels: ModuleType, out: Tensor, f: Tensor, g: Tensor) -> None:
         n = ceil_log2(f.shape[-1])
         wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
-        if n > 16:
-            _capacity.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
-        groups = (t.reshape(-1, 2**n).split(max(1 << chunk_bits(f) >> n, 1)) for t in (out, f, g))
+        if n <= kernels.MOST_DIRECT_ELEMENTS:
+            out.copy_(_direct_sum(kernels, f.to(wide), g.to(wide)))
+            return
+        _capacity.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
+        groups = (t.reshape(-1, 2**n).split(max(1 << _chunk_bits(f) >> n, 1)) for t in (out, f, g))
         for results, *operands in zip(*groups, strict=True):
             pair = torch.stack(operands).to(wide)
             if wide == torch.int64:
@@ -69,16 +70,27 @@ class SubsetConv(Primitive):
         return subset_conv(*batched_alike(axes, f, g))
 
 
+def _direct_sum(kernels: ModuleType, f: Tensor, g: Tensor) -> Tensor:
+    if f.is_complex():
+        rr, ri, ir, ii = (
+            _direct_sum(kernels, a, b) for a in (f.real, f.imag) for b in (g.real, g.imag)
+        )
+        return torch.complex(rr - ii, ri + ir)
+    out = kernels.prepare_output(f.new_empty(f.shape))
+    kernels.subset_conv(f.contiguous(), g.contiguous(), out)
+    return out
+
+
 def _by_spectra(
     kernels: ModuleType, pair: Tensor, forward: Factor, inverse: Factor, scale: float
 ) -> Tensor:
     """`pair` is `(2, signals, 2^n)`."""
     n = ceil_log2(pair.shape[-1])
-    sizes = subset_sums(pair.new_ones(n, dtype=torch.int64), torch.int64).expand(pair.shape)
+    sizes = subset_sums(pair.new_ones(n, dtype=torch.int64), (), n).expand(pair.shape)
     spectra = kernels.prepare_output(pair.new_empty(2, n + 1, *pair.shape[1:]))
     spectra.zero_().scatter_(1, sizes[:, None], pair[:, None])
     run_transform(kernels, spectra, spectra, forward, 3, None, 1.0)
-    for part in spectra.flatten(2).split(1 << chunk_bits(pair) - ceil_log2(n + 1), 2):
+    for part in spectra.flatten(2).split(1 << _chunk_bits(pair) - ceil_log2(n + 1), 2):
         _multiply_polynomials(*part)
     product = spectra[0]
     run_transform(kernels, product, product, inverse, 2, None, scale)
@@ -91,9 +103,13 @@ def _balancing_scales(magnitudes: Tensor) -> Tensor:
     Spectra also hold the products of sets that overlap, which count a heavy element twice and would
     drown the result. Weights that suit one input can harm another, so the errors are compared.
     """
-    halves = element_sums(magnitudes)
-    logs = (halves[..., 1, :] / halves[..., 0, :]).sum(0).log().nan_to_num(0, 0, 0)
-    scales = subset_sums(logs - logs.mean(-1, keepdim=True), logs.dtype).exp()
+    n = ceil_log2(magnitudes.shape[-1])
+    # Reversed, a signal has the sets without each element in the places of those with it.
+    present, absent = (
+        element_sums(each, (), n, False, each.dtype) for each in (magnitudes, magnitudes.flip(-1))
+    )
+    logs = (present / absent).sum(0).log().nan_to_num(0, 0, 0)
+    scales = subset_sums(logs - logs.mean(-1, keepdim=True), (), n).exp()
     errors = (_squared_error(magnitudes, each) for each in (scales, torch.ones_like(scales)))
     return scales.where(_WORTH_SCALING**2 * next(errors) < next(errors), 1)
 
@@ -111,6 +127,11 @@ def _multiply_polynomials(a: Tensor, b: Tensor) -> None:
     for degree in range(1, len(a)):
         product[degree:].addcmul_(a[degree], b[:-degree])
     a.copy_(product)
+
+
+def _chunk_bits(tensor: Tensor) -> int:
+    """Torch's own ops work on pieces of this size: in a CPU's cache, or worth a GPU's launch."""
+    return 18 if tensor.is_cpu else 26
 
 
 subset_conv = register(SubsetConv)

@@ -30,16 +30,18 @@ def transform_into(
     dim: int,
     elements: int | None,
     scale: float,
-) -> None:
+) -> Tensor:
     if binding.are_plain(x, out, factor):
-        return _write(x, out, factor, dim, elements, scale)
-    if is_distributed(x):
-        return sharding.rule("transform_into")(x, out, factor, dim, elements, scale)
-    # A compiler takes an op's arguments to be distinct, so None stands for "in place".
-    table = factor if isinstance(factor, Tensor) else None
-    rows = ((), ()) if isinstance(factor, Tensor | Fold) else factor
-    fold = factor if isinstance(factor, Fold) else ()
-    _transform_into(None if x is out else x, out, table, *rows, dim, elements, scale, *fold)
+        _write(x, out, factor, dim, elements, scale)
+    elif is_distributed(x):
+        sharding.rule("transform_into")(x, out, factor, dim, elements, scale)
+    else:
+        # A compiler takes an op's arguments to be distinct, so None stands for "in place".
+        table = factor if isinstance(factor, Tensor) else None
+        rows = ((), ()) if isinstance(factor, Tensor | Fold) else factor
+        fold = factor if isinstance(factor, Fold) else ()
+        _transform_into(None if x is out else x, out, table, *rows, dim, elements, scale, *fold)
+    return out
 
 
 def kernel_table(factors: Tensor) -> Tensor:

@@ -185,7 +185,9 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
 
 
 def neighborhood_conv(x: Tensor, neighbors: Tensor, weight: Tensor) -> Tensor:
-    return weight.flatten(1) @ torch.nn.functional.pad(x, (0, 1))[..., neighbors].flatten(1, 2)
+    index = (neighbors.flatten() + 1).expand(*x.shape[:2], -1)
+    gathered = torch.nn.functional.pad(x, (1, 0)).gather(2, index)
+    return weight.flatten(1) @ gathered.view(len(x), -1, neighbors.shape[1])
 
 
 def reverse_elements(x: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def tables(measurements: Sequence[Measurement]) -> Iterator[str]:
             yield _line(
                 [
                     *sizes,
-                    _duration(row.seconds),
+                    duration(row.seconds),
                     f"{row.elements_per_second:.2e}",
                     f"{row.gigabytes_per_second:.1f}",
                     f"{row.ratio_to_copy:.2f}",
@@ -51,7 +51,7 @@ def _line(cells: Sequence[str]) -> str:
     return " ".join(cell.rjust(width) for cell, width in zip(cells, _WIDTHS, strict=False))
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
     return f"{seconds / size:.2f} {unit}"
 

@@ -4,7 +4,7 @@ from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
 from powerset_kernels.cpu.histogram import bump_moments, bump_series
-from powerset_kernels.cpu.memory import prepare_output
+from powerset_kernels.cpu.memory import PREPARED_BYTES, prepare_output
 from powerset_kernels.cpu.permutation import permute
 from powerset_kernels.cpu.pooling import (
     max_pool,
@@ -14,14 +14,20 @@ from powerset_kernels.cpu.pooling import (
     pair_pool,
     pair_unpool,
 )
-from powerset_kernels.cpu.transforms import bind_transform, transform
+from powerset_kernels.cpu.recording import Recording
+from powerset_kernels.cpu.subset_conv import MOST_DIRECT_ELEMENTS, subset_conv
+from powerset_kernels.cpu.sums import element_sums, subset_sums
+from powerset_kernels.cpu.transforms import transform
 
 __all__ = [
-    "bind_transform",
+    "MOST_DIRECT_ELEMENTS",
+    "PREPARED_BYTES",
+    "Recording",
     "bump_moments",
     "bump_series",
     "conv",
     "conv_weight_gradient",
+    "element_sums",
     "max_pool",
     "max_unpool",
     "merge_pool",
@@ -33,5 +39,7 @@ __all__ = [
     "prepare_output",
     "reduce_by_size",
     "spread_by_size",
+    "subset_conv",
+    "subset_sums",
     "transform",
 ]

@@ -1,5 +1,6 @@
 """Reductions over the sets of each size, on the CPU."""
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -14,14 +15,14 @@ from powerset_kernels.factors import compute_dtype
 from powerset_kernels.plan import ceil_log2
 
 
-def reduce_by_size(x: torch.Tensor, out: torch.Tensor, maximum: bool) -> None:
-    """Sums or maxima of blocks of `2^bits` values, where `bits ≤ 10`.
+def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
+    """The "sum", "mean" or "amax" by size, for blocks of `2^bits` values, where `bits ≤ 10`.
 
     `out` is `(blocks, bits + 1)` in the compute type, with any strides.
     """
     blocks, sizes = out.shape
-    _reduce_by_size(dtype=x.dtype, bits=sizes - 1, maximum=maximum).run(
-        blocks, x.numel() * OPERATIONS_PER_MOVE, 0, x.data_ptr(), out.data_ptr(), *out.stride()
+    _reduce_by_size(dtype=x.dtype, bits=sizes - 1, reduce=reduce).run(
+        (blocks, x.numel() * OPERATIONS_PER_MOVE, 0), (x, out), *out.stride()
     )
 
 
@@ -29,12 +30,7 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
     """`out[..., A] = values[..., |A|]`."""
     lanes, size = min(target.lane_count(out.dtype), out.shape[-1]), out.numel()
     _spread_by_size(dtype=out.dtype, lanes=lanes).run(
-        size // lanes,
-        size * OPERATIONS_PER_MOVE,
-        0,
-        values.data_ptr(),
-        out.data_ptr(),
-        values.shape[-1] - 1,
+        (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), values.shape[-1] - 1
     )
 
 
@@ -48,9 +44,11 @@ def _reduce_by_size(
     *,
     dtype: torch.dtype,
     bits: int,
-    maximum: bool,
+    reduce: str,
 ) -> None:
-    combine: Callable[[Vector, Vector], Vector] = Vector.maximum if maximum else operator.add
+    combine: Callable[[Vector, Vector], Vector] = (
+        Vector.maximum if reduce == "amax" else operator.add
+    )
     lanes = min(target.lane_count(dtype), 1 << bits)
 
     def merged(absent: list[Vector], present: list[Vector]) -> list[Vector]:
@@ -72,7 +70,8 @@ def _reduce_by_size(
             )
         row = Pointer.at(out, compute_dtype(dtype)) + block * block_stride
         for size, total in enumerate(totals):
-            (row + size * size_stride).store(total)
+            count = total.constant(math.comb(bits, size) if reduce == "mean" else 1)
+            (row + size * size_stride).store(total / count)
 
 
 @kernel

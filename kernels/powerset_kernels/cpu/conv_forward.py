@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from powerset_kernels.cpu.butterfly import across_lanes, across_registers, signed
 from powerset_kernels.cpu.conv_plan import BLOCK_VECTORS, ConvTile, Group
+from powerset_kernels.cpu.conv_responses import Responses
 from powerset_kernels.cpu.conv_tile import Positions, Signal
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
@@ -23,37 +24,40 @@ def scratch_values(tile: ConvTile, in_channels: int, out_channels: int) -> int:
 def conv_pass(
     share: Share,
     x: Int,
-    lane_response: Int,
-    response: Int,
-    bias: Int,
+    buffer: Int,
     y: Int,
+    first_frequency: Int,
     in_channels: Int,
     out_channels: Int,
     position_count: Int,
     n: Int,
     stride_bits: Int,
+    slices: Int,
     *,
     tile: ConvTile,
     shift: Shift,
     out_block: int,
     relu: bool,
 ) -> None:
-    """`lane_response` is `(out, in, lanes)` and `response` is `(frequencies, out, in)`."""
-    wide = compute_dtype(tile.dtype)
+    """A task is one of the `slices` of the output channels, on one tile."""
     positions = Positions(tile, position_count, n, stride_bits)
-    x_tile = Pointer.at(share.scratch, wide)
-    y_tile = x_tile + in_channels * tile.pitch
-    source = Signal(Pointer.at(x, tile.dtype), x_tile, in_channels, positions)
-    result = Signal(Pointer.at(y, tile.dtype), y_tile, out_channels, positions)
-    mixer = _Mixer(tile, shift, out_block, source, result, result.at(out_channels, 0))
+    by_lane, bias, by_frequency = Responses.at(buffer, tile.dtype, out_channels, in_channels)
+    x_tile = Pointer.at(share.scratch, compute_dtype(tile.dtype))
+    source = Signal(Pointer.at(x, tile.dtype), x_tile, positions, in_channels, in_channels)
+    y_tile = source.at(in_channels, 0)
+    whole = Signal(Pointer.at(y, tile.dtype), y_tile, positions, out_channels, out_channels)
 
-    for index in loop(share.first, share.last):
+    for task in loop(share.first, share.last):
+        index, part = task // slices, task % slices
+        first = part * out_channels // slices
+        result = whole.only(first, (part + 1) * out_channels // slices)
+        mixer = _Mixer(tile, shift, out_block, source, result, whole.at(out_channels, 0))
         source.gather(index)
         if tile.lane_elements is None:
             result.gather(index)
         else:
-            mixer.start(Pointer.at(lane_response, wide), Pointer.at(bias, wide))
-        responses = Pointer.at(response, wide)
+            mixer.start(by_lane + first * in_channels * tile.lanes, bias + first)
+        responses = by_frequency + (first_frequency * out_channels + first) * in_channels
         for group in tile.groups:
             mixer.add(group, responses)
             responses += group.frequencies * out_channels * in_channels
@@ -81,7 +85,7 @@ class _Mixer:
                 self.result.at(out, start + column).store(total + (bias + out).broadcast(lanes))
 
     def add(self, group: Group, response: Pointer) -> None:
-        lanes, matrix_size = self.tile.lanes, self.source.channels * self.result.channels
+        lanes, matrix_size = self.tile.lanes, self.source.channels * self.result.all_channels
         for start in loop(0, self.tile.size >> group.bits, BLOCK_VECTORS * lanes):
             self._transform(start, group)
             for frequency in loop(0, group.frequencies):

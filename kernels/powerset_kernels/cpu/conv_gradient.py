@@ -30,8 +30,8 @@ def weight_gradient_pass(
     share: Share,
     gradient: Int,
     x: Int,
-    lane_sums: Int,
     sums: Int,
+    first_row: Int,
     part_size: Int,
     in_channels: Int,
     out_channels: Int,
@@ -40,30 +40,35 @@ def weight_gradient_pass(
     stride_bits: Int,
     tiles: Int,
     parts: Int,
+    slices: Int,
     *,
     tile: ConvTile,
     shift: Shift,
     out_block: int,
     in_block: int,
 ) -> None:
-    """Each task adds a fixed range of tiles to its own float64 sums, `part_size` after the last's.
+    """Each part adds a fixed range of tiles to its own float64 sums, `part_size` after the last's.
 
-    `lane_sums` is `(out, in, lanes)` and `sums` is `(frequencies, out, in)`, padded to blocks.
+    Those are `(out, in, lanes)` and then `(frequencies, out, in)`, padded to blocks. A task is one
+    of the `slices` of a part's output channels.
     """
     positions = Positions(tile, position_count, n, stride_bits)
     x_tile = Pointer.at(share.scratch, compute_dtype(tile.dtype))
-    source = Signal(Pointer.at(x, tile.dtype), x_tile, in_channels, positions)
-    upstream = Signal(
-        Pointer.at(gradient, tile.dtype), source.at(in_channels, 0), out_channels, positions
-    )
-    inputs = _Panel(source, shift.fourier, in_block, upstream.at(out_channels, 0))
-    outputs = _Panel(
-        upstream, transposed(shift.inverse), out_block, inputs.at(0, inputs.padded_channels, 0)
-    )
-    matrix_size = inputs.padded_channels * outputs.padded_channels
+    source = Signal(Pointer.at(x, tile.dtype), x_tile, positions, in_channels, in_channels)
+    y_tile = source.at(in_channels, 0)
+    whole = Signal(Pointer.at(gradient, tile.dtype), y_tile, positions, out_channels, out_channels)
+    inputs = _Panel(source, shift.fourier, in_block, whole.at(out_channels, 0))
+    blocks = (out_channels + (out_block - 1)) // out_block
+    matrix_size = inputs.padded_channels * blocks * out_block
 
-    for part in loop(share.first, share.last):
-        by_lane = Pointer.at(lane_sums, torch.float64) + part * part_size
+    for task in loop(share.first, share.last):
+        part = task // slices
+        first, last = ((task % slices + end) * blocks // slices * out_block for end in (0, 1))
+        upstream = whole.only(first, minimum(last, out_channels))
+        memory = inputs.at(0, inputs.padded_channels, 0)
+        outputs = _Panel(upstream, transposed(shift.inverse), out_block, memory)
+        own_sums = Pointer.at(sums, torch.float64) + part * part_size
+        by_lane = own_sums + first * inputs.padded_channels * tile.lanes
         for index in loop(part * tiles // parts, (part + 1) * tiles // parts):
             source.gather(index)
             upstream.gather(index)
@@ -73,7 +78,7 @@ def weight_gradient_pass(
                         (by_lane + (entry + offset) * tile.lanes).accumulate(
                             total.to(torch.float64)
                         )
-            matrices = Pointer.at(sums, torch.float64) + part * part_size
+            matrices = own_sums + first_row * matrix_size + first * inputs.padded_channels
             for group in tile.groups:
                 for frequency, entry, totals in _correlate(outputs, inputs, group):
                     row = matrices + frequency * matrix_size + entry

@@ -5,6 +5,7 @@ per position between them. Groups are small, so unlike the full transform they l
 """
 
 import functools
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -67,15 +68,19 @@ class ConvTile(NamedTuple):
 class ConvPass(NamedTuple):
     tile: ConvTile
     stride_bits: int  # between a tile's rows
-    first_frequency: int  # its first row of `ConvPlan.frequency_taps`
+    first_frequency: int  # among those of all passes
 
 
-class ConvPlan(NamedTuple):
-    """The passes, and how much each tap adds to the response of each lane and each frequency."""
-
+@dataclass(frozen=True, eq=False)
+class ConvPlan:
     passes: list[ConvPass]
-    lane_taps: torch.Tensor  # (lanes, taps)
-    frequency_taps: torch.Tensor  # (frequencies, taps)
+    # How much each tap adds to each response: a row for each lane, and then for each frequency.
+    taps: np.ndarray
+
+    @property
+    def lanes(self) -> int:
+        tile = self.passes[0].tile
+        return 0 if tile.lane_elements is None else tile.lanes
 
 
 @functools.cache
@@ -93,11 +98,19 @@ def plan_conv(
     return min(plans, key=lambda plan: sum(1 + len(tile.groups) for tile, *_ in plan.passes))
 
 
+@functools.cache
+def for_gradient(plan: ConvPlan) -> ConvPlan:
+    """If all lanes have one response, a group of no elements needs far fewer sums for it."""
+    (tile, stride_bits, _), *_ = plan.passes
+    if plan.taps.shape[1] > 1:
+        return plan
+    tile = tile._replace(lane_elements=None, groups=(Group(0, 0, 1),))
+    return ConvPlan([ConvPass(tile, stride_bits, 0)], plan.taps[:1])
+
+
 def _plan_without_shifts(n: int, size_bits: int, dtype: torch.dtype) -> ConvPlan:
-    bits, taps = min(n, size_bits), torch.from_numpy(np.ones((target.lane_count(dtype), 1)))
-    return ConvPlan(
-        [ConvPass(ConvTile(dtype, size_bits - bits, bits, 0, ()), bits, 0)], taps, taps[:0]
-    )
+    bits, taps = min(n, size_bits), np.ones((target.lane_count(dtype), 1))
+    return ConvPlan([ConvPass(ConvTile(dtype, size_bits - bits, bits, 0, ()), bits, 0)], taps)
 
 
 def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
@@ -125,7 +138,7 @@ def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) ->
             tile = ConvTile(dtype, size_bits - bits, bits, lane_elements, tuple(groups))
         passes.append(ConvPass(tile, low_bit or bits, first_frequency))
     lane_taps = _tap_responses(n, range(lane_elements), lanes, shift, identity=1)
-    return ConvPlan(passes, torch.from_numpy(lane_taps), torch.from_numpy(taps))
+    return ConvPlan(passes, np.vstack([lane_taps, taps]))
 
 
 def _tap_responses(n: int, elements: range, count: int, shift: Shift, identity: int) -> np.ndarray:

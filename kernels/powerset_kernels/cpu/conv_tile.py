@@ -34,12 +34,16 @@ class Positions(NamedTuple):
 
 
 class Signal(NamedTuple):
-    """A `(batch, channels, 2^n)` tensor, and the `(channels, pitch)` scratch for one tile of it."""
+    """Some channels of a `(batch, all_channels, 2^n)` tensor, and their scratch for one tile."""
 
     data: Pointer
     scratch: Pointer
-    channels: Int
     positions: Positions
+    all_channels: Int
+    channels: Int
+
+    def only(self, first: Int, last: Int) -> "Signal":
+        return self._replace(data=self.data + (first << self.positions.n), channels=last - first)
 
     @property
     def _width(self) -> int:
@@ -84,7 +88,7 @@ class Signal(NamedTuple):
         for channel in loop(0, self.channels):
             for row in loop(0, rows):
                 position = start + (row << stride_bits)
-                signal = (position >> n) * self.channels + channel
+                signal = (position >> n) * self.all_channels + channel
                 memory = self.data + (signal << n) + (position & (1 << n) - 1)
                 for column in loop(0, 1 << tile.run_bits, self._width):
                     yield memory + column, self.at(channel, (row << tile.run_bits) + column)

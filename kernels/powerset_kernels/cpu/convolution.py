@@ -1,18 +1,22 @@
 """Convolutions of one hop, or none, on the CPU."""
 
 import functools
+import math
 
 import torch
-from torch.nn.functional import linear
 
-from powerset_kernels.cpu import conv_forward, conv_gradient, target
-from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv
+from powerset_kernels.cpu import conv_forward, conv_gradient, conv_responses, target
+from powerset_kernels.cpu.conv_plan import ConvPlan, for_gradient, plan_conv
+from powerset_kernels.cpu.memory import prepare_output
 from powerset_kernels.factors import Shift, compute_dtype
 from powerset_kernels.plan import ceil_div, ceil_log2
 
 # The weight gradient is split by shape alone, so the number of threads does not change its bits.
 _MOST_PARTS = 64
 _PART_BITS = 14
+_MOST_SUMS = 1 << 21
+# Every slice of the output channels transforms the whole input again.
+_LEAST_SLICE = 32
 
 
 def conv(
@@ -27,33 +31,28 @@ def conv(
     out_channels, in_channels, taps = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
     plan = _plan(x, out_channels, shift, hops=min(taps - 1, 1))
-    # In float64, which no setting for the precision of matrix products can lower.
-    entries = weight.to(torch.float64, memory_format=torch.contiguous_format).reshape(-1, taps)
-    lane_response = linear(entries, plan.lane_taps).to(wide)
-    response = linear(plan.frequency_taps, entries).to(wide)
-    bias = response.new_zeros(out_channels) if bias is None else bias.to(wide).contiguous()
+    responses = conv_responses.responses(plan, weight, bias)
+    operations = positions * _operations(in_channels, out_channels)
 
-    for pass_ in plan.passes:
-        tile = pass_.tile
+    for index, (tile, stride_bits, first_frequency) in enumerate(plan.passes, 1):
+        tiles = ceil_div(positions, tile.size)
+        slices = _slices(tiles, out_channels)
+        scratch = conv_forward.scratch_values(tile, in_channels, out_channels)
         conv_forward.conv_pass(
             tile=tile,
             shift=shift,
             out_block=_out_block(out_channels),
-            relu=relu and pass_ is plan.passes[-1],
+            relu=relu and index == len(plan.passes),
         ).run(
-            ceil_div(positions, tile.size),
-            positions * _operations(in_channels, out_channels),
-            conv_forward.scratch_values(tile, in_channels, out_channels) * wide.itemsize,
-            x.data_ptr(),
-            lane_response.data_ptr(),
-            response.data_ptr() + pass_.first_frequency * len(entries) * wide.itemsize,
-            bias.data_ptr(),
-            out.data_ptr(),
+            (tiles * slices, operations, scratch * wide.itemsize),
+            (x, responses, out),
+            first_frequency,
             in_channels,
             out_channels,
             positions,
             ceil_log2(x.shape[-1]),
-            pass_.stride_bits,
+            stride_bits,
+            slices,
         )
 
 
@@ -65,23 +64,22 @@ def conv_weight_gradient(
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = _plan(x, out_channels, shift, hops)
-    lanes, frequencies = len(plan.lane_taps), len(plan.frequency_taps)
+    plan = for_gradient(_plan(x, out_channels, shift, hops))
     tiles = ceil_div(positions, plan.passes[0].tile.size)
-    parts = min(_MOST_PARTS, tiles, 1 << max(ceil_log2(positions) - _PART_BITS, 2))
-    sums = x.new_zeros(parts, lanes + frequencies, padded[0] * padded[1], dtype=torch.float64)
+    most = min(_MOST_PARTS, tiles, ceil_div(_MOST_SUMS, len(plan.taps) * math.prod(padded)))
+    parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
+    slices = _slices(parts, out_channels)
+    sums = prepare_output(x.new_empty(parts, len(plan.taps), *padded, dtype=torch.float64)).zero_()
+    operations = positions * _operations(in_channels, out_channels)
 
     for tile, stride_bits, first_frequency in plan.passes:
+        scratch = conv_gradient.scratch_values(tile, sum(padded))
         conv_gradient.weight_gradient_pass(
             tile=tile, shift=shift, out_block=out_block, in_block=in_block
         ).run(
-            parts,
-            positions * _operations(in_channels, out_channels),
-            conv_gradient.scratch_values(tile, sum(padded)) * compute_dtype(x.dtype).itemsize,
-            gradient.data_ptr(),
-            x.data_ptr(),
-            sums.data_ptr(),
-            sums.data_ptr() + (lanes + first_frequency) * sums.stride(1) * sums.itemsize,
+            (parts * slices, operations, scratch * compute_dtype(x.dtype).itemsize),
+            (gradient, x, sums),
+            plan.lanes + first_frequency,
             sums.stride(0),
             in_channels,
             out_channels,
@@ -90,17 +88,20 @@ def conv_weight_gradient(
             stride_bits,
             ceil_div(positions, tile.size),
             parts,
+            slices,
         )
-    total = sums.sum(0) if parts > 1 else sums[0]
-    entries = total[:lanes].view(-1, lanes).mm(plan.lane_taps)
-    entries.addmm_(total[lanes:].T, plan.frequency_taps)
-    return entries.view(*padded, -1)[:out_channels, :in_channels]
+    return conv_responses.tap_gradients(plan, sums, out_channels, in_channels)
 
 
 def _plan(x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> ConvPlan:
     batch, in_channels, length = x.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
     return plan_conv(*sizes, shift, x.dtype, hops)
+
+
+def _slices(tasks: int, out_channels: int) -> int:
+    """Threads that would have no task take some of the output channels. That changes no bits."""
+    return max(min(torch.get_num_threads() // tasks, out_channels // _LEAST_SLICE), 1)
 
 
 def _operations(in_channels: int, out_channels: int) -> int:

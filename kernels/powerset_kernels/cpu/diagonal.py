@@ -25,17 +25,16 @@ def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None
     """
     (rows, terms, positions), columns = a.shape, b.shape[1]
     wide = compute_dtype(torch.promote_types(a.dtype, b.dtype))
-    run = _LINE // wide.itemsize
+    runs = ceil_div(positions, _LINE // wide.itemsize)
+    tasks = runs * ceil_div(rows, _BLOCK) * ceil_div(columns, _BLOCK)
     _position_matmul(
         dtypes=(a.dtype, b.dtype, out.dtype),
         wide=wide,
         row_block=min(1 << ceil_log2(rows), target.REGISTERS // 8),
         column_block=min(1 << ceil_log2(columns), 4),
     ).run(
-        ceil_div(positions, run) * ceil_div(rows, _BLOCK) * ceil_div(columns, _BLOCK),
-        out.numel() * (terms + 8),
-        4 * _BLOCK * (_BLOCK + 1) * _LINE,
-        *(tensor.data_ptr() for tensor in (a, b, out)),
+        (tasks, out.numel() * (terms + 8), 4 * _BLOCK * (_BLOCK + 1) * _LINE),
+        (a, b, out),
         rows,
         columns,
         terms,

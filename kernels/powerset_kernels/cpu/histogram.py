@@ -25,29 +25,18 @@ def bump_moments(
     variant = _bump_moments(
         dtype=x.dtype, lanes=_lanes(x), terms=out.shape[-1], weighted=weights is not None
     )
+    work = x.numel() // block, x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP, 0
     operands = x, x if weights is None else weights, bins, out
-    variant.run(
-        x.numel() // block,
-        x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP,
-        0,
-        *(tensor.data_ptr() for tensor in operands),
-        *bins.shape[:2],
-        x.shape[-1],
-        block,
-    )
+    variant.run(work, operands, *bins.shape[:2], x.shape[-1], block)
 
 
 def bump_series(
     x: torch.Tensor, series: torch.Tensor, bins: torch.Tensor, out: torch.Tensor
 ) -> None:
     """`out[b, c, A]` is the sum of `series[b, c, bin, k]` times bump k of each bin."""
+    work = x.numel() // _lanes(x), x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP, 0
     _bump_series(dtype=x.dtype, lanes=_lanes(x), terms=series.shape[-1]).run(
-        x.numel() // _lanes(x),
-        x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP,
-        0,
-        *(tensor.data_ptr() for tensor in (x, series, bins, out)),
-        *bins.shape[:2],
-        x.shape[-1].bit_length() - 1,
+        work, (x, series, bins, out), *bins.shape[:2], x.shape[-1].bit_length() - 1
     )
 
 

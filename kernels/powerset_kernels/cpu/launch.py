@@ -5,12 +5,14 @@ import functools
 import inspect
 import struct
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from llvmlite import ir
 
+from powerset_kernels.cpu import recording
 from powerset_kernels.cpu.compiler import compile_entry
 from powerset_kernels.cpu.staging import INT, Int, builder
 from powerset_kernels.cpu.vector import Vector
@@ -25,6 +27,7 @@ _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _parallel_for.argtypes = [*[ctypes.c_int64] * 3, _Entry, ctypes.c_char_p]
 _ZERO, _ONE = ctypes.c_int64.from_param(0), ctypes.c_int64.from_param(1)
+_address = torch.Tensor.data_ptr
 _thread = threading.local()
 
 
@@ -36,19 +39,32 @@ class Share(NamedTuple):
     scratch: Int
 
 
-class Kernel:
-    """One compiled variant of a body `(share, *run_time_arguments, **constants)`.
+class Table(int):
+    """The address of an array of constants, which it keeps alive."""
 
-    A run-time argument is an `Int`, or a float that arrives as a one-lane float64 `Vector`.
+    array: np.ndarray
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Table":
+        array = np.ascontiguousarray(array)
+        table = cls(array.ctypes.data)
+        table.array = array
+        return table
+
+
+class Kernel:
+    """One compiled variant of a body `(share, *addresses, *scalars, **constants)`.
+
+    A scalar is an `Int`, or a float that arrives as a one-lane float64 `Vector`.
     """
 
     def __init__(self, body: Callable[..., None], constants: dict[str, Hashable]) -> None:
         _, *parameters = inspect.signature(body).parameters.values()
         kinds = [p.annotation for p in parameters if p.kind is not p.KEYWORD_ONLY]
-        layout = "qqqq" + "".join("d" if kind is Vector else "q" for kind in kinds)
+        layout = "".join("d" if kind is Vector else "q" for kind in kinds) + "qqqq"
 
         def emit(begin: Int, end: Int, packed: Int) -> None:
-            tasks, threads, scratch, scratch_bytes, *arguments = _unpack(packed, layout)
+            *arguments, tasks, threads, scratch, scratch_bytes = _unpack(packed, layout)
             first, last = begin * tasks // threads, end * tasks // threads
             body(Share(first, last, scratch + begin * scratch_bytes), *arguments, **constants)
 
@@ -58,30 +74,41 @@ class Kernel:
         self._untyped_entry = ctypes.CFUNCTYPE(None)(self.compiled.address)
         self._pack = struct.Struct(layout).pack
 
-    def run(self, tasks: int, operations: int, scratch_bytes: int, *arguments: float) -> None:
-        """Runs all tasks, on as many threads as their total number of `operations` repays."""
-        scratch = 0
-        threads = 1
+    def run(
+        self, work: tuple[int, int, int], tensors: Sequence[torch.Tensor], *scalars: float
+    ) -> None:
+        """`work` is the number of tasks, their total operations, and a thread's scratch bytes."""
+        if record := recording.current():
+            record.launches.append((self._bound(work, len(tensors), scalars), tensors))
+        self._launch(work, scalars, *map(_address, tensors))
+
+    def _launch(
+        self, work: tuple[int, int, int], scalars: Sequence[float], *addresses: int
+    ) -> None:
+        """On as many threads as the operations repay."""
+        (tasks, operations, scratch_bytes), scratch, threads = work, 0, 1
         if operations >= 2 * _OPERATIONS_PER_THREAD:
             threads = min(torch.get_num_threads(), tasks, operations // _OPERATIONS_PER_THREAD)
         if scratch_bytes:
             scratch_bytes += -scratch_bytes % _PAGE_BYTES
             scratch = _scratch(threads * scratch_bytes)
-        packed = self._pack(tasks, threads, scratch, scratch_bytes, *arguments)
+        packed = self._pack(*addresses, *scalars, tasks, threads, scratch, scratch_bytes)
         if threads == 1:
             self._untyped_entry(_ZERO, _ONE, packed)
         elif _parallel_for(0, threads, 1, self._entry, packed):
             raise RuntimeError("torch's thread pool failed to run a CPU kernel")
 
-    def bind(
-        self, tasks: int, operations: int, scratch_bytes: int, *arguments: float
-    ) -> Callable[[int, int], None]:
-        """`run` as a function of two more arguments, with the least delay for small work."""
+    def _bound(
+        self, work: tuple[int, int, int], count: int, scalars: Sequence[float]
+    ) -> recording.Run:
+        """A launch as a function of `count` addresses, with the least delay for small work."""
+        tasks, operations, scratch_bytes = work
         if scratch_bytes or operations >= 2 * _OPERATIONS_PER_THREAD:
-            return functools.partial(self.run, tasks, operations, scratch_bytes, *arguments)
-        entry, pack = self._untyped_entry, struct.Struct("qq").pack
-        fixed = self._pack(tasks, 1, 0, 0, *arguments, 0, 0)[:-16]
-        return lambda first, second: entry(_ZERO, _ONE, fixed + pack(first, second))
+            return functools.partial(self._launch, work, scalars)
+        entry, pack = self._untyped_entry, struct.Struct("q" * count).pack
+        fixed = self._pack(*[0] * count, *scalars, tasks, 1, 0, 0)[8 * count :]
+        # The default keeps tables alive.
+        return lambda *addresses, _=scalars: entry(_ZERO, _ONE, pack(*addresses) + fixed)
 
 
 def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:

@@ -5,7 +5,9 @@ import mmap
 
 import torch
 
-_HUGE_PAGE_BYTES = 2 << 20
+from powerset_kernels.cpu import recording
+
+PREPARED_BYTES = 4 << 20  # two huge pages
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)
 
 if _ADVICE is not None:
@@ -15,8 +17,10 @@ if _ADVICE is not None:
 
 def prepare_output(out: torch.Tensor) -> torch.Tensor:
     """Asks for huge pages: faulting in small ones takes longer than a transform."""
+    if record := recording.current():
+        record.outputs.append(out)
     size = out.nbytes
-    if size >= 2 * _HUGE_PAGE_BYTES and _ADVICE is not None:
+    if size >= PREPARED_BYTES and _ADVICE is not None:
         skipped = -out.data_ptr() % mmap.PAGESIZE
         _madvise(out.data_ptr() + skipped, (size - skipped) & -mmap.PAGESIZE, _ADVICE)
     return out

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import torch
 
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop
 from powerset_kernels.permutation_plan import plan_permutation
@@ -20,17 +20,14 @@ def permute(x: torch.Tensor, out: torch.Tensor, order: tuple[int, ...]) -> None:
     n = len(order)
     tile_bits, table = min(n, 2 * _RUN_BITS), _table(order)
     _permute(dtype=getattr(torch, f"int{8 * x.itemsize}"), n=n).run(
-        x.numel() >> tile_bits,
-        x.numel() * OPERATIONS_PER_MOVE,
-        x.itemsize << tile_bits,
-        x.data_ptr(),
-        out.data_ptr(),
-        table.ctypes.data,
+        (x.numel() >> tile_bits, x.numel() * OPERATIONS_PER_MOVE, x.itemsize << tile_bits),
+        (x, out),
+        table,
     )
 
 
 @functools.lru_cache(maxsize=64)
-def _table(order: tuple[int, ...]) -> np.ndarray:
+def _table(order: tuple[int, ...]) -> Table:
     """The parts that `_permute` names, each in a row of its own."""
     plan = plan_permutation(order, _RUN_BITS)
     columns, rows = plan.within_tile[: plan.run_bits], plan.within_tile[plan.run_bits :]
@@ -39,7 +36,7 @@ def _table(order: tuple[int, ...]) -> np.ndarray:
     table = np.zeros((6, 1 << _RUN_BITS), np.int64)
     for row, part in zip(table, parts, strict=True):
         row[: len(part)] = part
-    return table
+    return Table.of(table)
 
 
 def _offsets(places: list[int]) -> np.ndarray:

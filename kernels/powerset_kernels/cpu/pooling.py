@@ -46,8 +46,7 @@ def pair_unpool(pooled: torch.Tensor, out: torch.Tensor, element: int, weights: 
 def _run(variant: Kernel, out: torch.Tensor, *inputs: torch.Tensor) -> None:
     size = out.numel()
     vectors = ceil_div(size, target.lane_count(out.dtype))
-    addresses = [tensor.data_ptr() for tensor in (out, *inputs)]
-    variant.run(vectors, size * OPERATIONS_PER_MOVE, 0, size, *addresses)
+    variant.run((vectors, size * OPERATIONS_PER_MOVE, 0), (*inputs, out), size)
 
 
 def _outputs(share: Share, size: Int, dtype: torch.dtype) -> Iterator[tuple[Int, int]]:
@@ -67,7 +66,7 @@ def _read(source: Pointer, place: Callable[[Any], Any], index: Int, lanes: int) 
 
 @kernel
 def _merge_pool(
-    share: Share, size: Int, out: Int, x: Int, *, dtype: torch.dtype, elements: tuple[int, ...]
+    share: Share, x: Int, out: Int, size: Int, *, dtype: torch.dtype, elements: tuple[int, ...]
 ) -> None:
     def expand(index: Any) -> Any:
         for element in elements[1:]:
@@ -80,7 +79,7 @@ def _merge_pool(
 
 @kernel
 def _merge_unpool(
-    share: Share, size: Int, out: Int, pooled: Int, *, dtype: torch.dtype, elements: tuple[int, ...]
+    share: Share, pooled: Int, out: Int, size: Int, *, dtype: torch.dtype, elements: tuple[int, ...]
 ) -> None:
     def contract(index: Any) -> Any:
         for element in reversed(elements[1:]):
@@ -101,9 +100,9 @@ def _merge_unpool(
 @kernel
 def _pair_pool(
     share: Share,
-    size: Int,
-    out: Int,
     x: Int,
+    out: Int,
+    size: Int,
     *,
     dtype: torch.dtype,
     element: int,
@@ -127,9 +126,9 @@ def _pair_pool(
 @kernel
 def _pair_unpool(
     share: Share,
-    size: Int,
-    out: Int,
     pooled: Int,
+    out: Int,
+    size: Int,
     *,
     dtype: torch.dtype,
     element: int,
@@ -147,7 +146,7 @@ def _pair_unpool(
 
 @kernel
 def _max_unpool(
-    share: Share, size: Int, out: Int, pooled: Int, x: Int, *, dtype: torch.dtype, element: int
+    share: Share, pooled: Int, x: Int, out: Int, size: Int, *, dtype: torch.dtype, element: int
 ) -> None:
     for index, lanes in _outputs(share, size, dtype):
         values = _read(Pointer.at(pooled, dtype), lambda i: remove_bit(i, element), index, lanes)

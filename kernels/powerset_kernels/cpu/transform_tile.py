@@ -78,13 +78,15 @@ def _padded(index: Index) -> Any:
 @kernel
 def transform_pass(
     share: Share,
-    size: Int,
-    stride: Int,
-    elements: Int,
-    factors: Int,
-    scale: Vector,
     source: Int,
     destination: Int,
+    factors: Int,
+    offset: Int,
+    size: Int,
+    stride: Int,
+    low_bit: Int,
+    elements: Int,
+    scale: Vector,
     *,
     tile: Tile,
     factor: Factor | Fold | str,
@@ -94,7 +96,7 @@ def transform_pass(
     """`factor` is a constant matrix, a fold, or "real" or "complex" for the table at `factors`."""
     wide, columns = compute_dtype(tile.dtype), 1 << tile.column_bits
     if isinstance(factor, str):
-        table = Pointer.at(factors, wide)
+        table = Pointer.at(factors, wide) + low_bit * (8 if factor == "complex" else 4)
         butterfly = butterflies.weighted(table, tile.bits, tile.lanes, factor == "complex")
     elif isinstance(factor, Fold) and factor.has_levels:
         butterfly = butterflies.carrying(factor)
@@ -103,7 +105,7 @@ def transform_pass(
     else:
         butterfly = butterflies.signed(factor)
     if selective:
-        butterfly = butterflies.only_for(elements, butterfly)
+        butterfly = butterflies.only_for(elements >> low_bit, butterfly)
 
     for index in loop(share.first, share.last):
         if tile.contiguous:
@@ -117,8 +119,8 @@ def transform_pass(
         sweeper = _Sweeper(
             tile,
             butterfly,
-            Pointer.at(source, tile.dtype) + start,
-            Pointer.at(destination, tile.dtype) + start,
+            Pointer.at(source, tile.dtype) + offset + start,
+            Pointer.at(destination, tile.dtype) + offset + start,
             Pointer.at(share.scratch, wide),
             stride,
             width,
@@ -171,8 +173,9 @@ class _Sweeper:
             inputs = [self._in_memory(self.source, index, row) for row in rows]
             vectors = [self._across_lanes(row.load(tile.lanes, count)) for row in inputs]
             if tile.contiguous:
-                for line in range(0, tile.dtype.itemsize << high, target.CACHE_LINE_BYTES):
-                    (inputs[0] + (_PREFETCH_BYTES + line) // tile.dtype.itemsize).prefetch()
+                line = target.CACHE_LINE_BYTES // tile.dtype.itemsize
+                for first in sorted({row - row % line for row in rows}):
+                    (inputs[0] + (first + _PREFETCH_BYTES // tile.dtype.itemsize)).prefetch()
         vectors = butterflies.across_registers(self.butterfly, vectors, low - tile.column_bits)
         is_last = high == tile.size_bits
         for row, vector in zip(outputs if is_last else work, vectors, strict=True):

@@ -1,7 +1,6 @@
 """Kronecker transforms on the CPU."""
 
 import functools
-from collections.abc import Callable
 
 import torch
 
@@ -33,45 +32,13 @@ def transform(
     """
     kind: Factor | Fold | str
     if isinstance(factor, tuple):
-        kind, table = factor, 0
+        kind, table, no_table = factor, [], [0]
     else:
-        kind, table = "complex" if factor.is_complex() else "real", factor.data_ptr()
-    run = bind_transform(x.numel(), n, inner, x.dtype, kind, scale, elements, table)
-    run(x.data_ptr(), out.data_ptr())
-
-
-def bind_transform(
-    size: int,
-    n: int,
-    inner: int,
-    dtype: torch.dtype,
-    factor: Factor | Fold | str,
-    scale: float,
-    elements: int | None = None,
-    table: int = 0,
-) -> Callable[[int, int], None]:
-    """`transform` as a function of the addresses of `x` and `out`."""
-    factor_bytes = compute_dtype(dtype).itemsize * (8 if factor == "complex" else 4)
-    threads, launches = torch.get_num_threads(), []
-    for variant, tiles, scratch_bytes, (pass_, start, values, share) in _launches(
-        size, n, inner, dtype, factor, elements is not None, scale, threads
-    ):
-        low_bit, bits, stride, _ = pass_
-        arguments = (
-            values,
-            stride,
-            (elements or 0) >> low_bit,
-            table + low_bit * factor_bytes,
-            share,
-        )
-        launch = variant.bind(tiles, values * (bits or 1), scratch_bytes, *arguments)
-        launches.append((launch, low_bit > 0, start * dtype.itemsize))
-
-    def run(source: int, destination: int) -> None:
-        for launch, is_later, offset in launches:
-            launch((destination if is_later else source) + offset, destination + offset)
-
-    return run if len(launches) > 1 else launches[0][0]
+        kind, table, no_table = "complex" if factor.is_complex() else "real", [factor], []
+    options = x.dtype, kind, elements is not None, scale, torch.get_num_threads()
+    for variant, work, (pass_, start, size, share) in _launches(x.numel(), n, inner, *options):
+        scalars = start, size, pass_.stride, pass_.low_bit, elements or 0, share
+        variant.run(work, (out if pass_.low_bit else x, out, *table), *no_table, *scalars)
 
 
 @functools.lru_cache(maxsize=256)
@@ -84,7 +51,7 @@ def _launches(
     selective: bool,
     scale: float,
     threads: int,
-) -> list[tuple[Kernel, int, int, Step]]:
+) -> list[tuple[Kernel, tuple[int, int, int], Step]]:
     passes = _passes(size, n, inner, dtype, threads)
     launches = []
     for step in plan_steps(passes, size, threads * CHUNK_BYTES_PER_THREAD // dtype.itemsize, scale):
@@ -92,7 +59,12 @@ def _launches(
         variant = transform_pass(
             tile=tile, factor=factor, selective=selective, scaled=step.scale != 1
         )
-        launches.append((variant, tile.number_in(step.pass_, step.size), tile.scratch_bytes, step))
+        work = (
+            tile.number_in(step.pass_, step.size),
+            step.size * (tile.bits or 1),
+            tile.scratch_bytes,
+        )
+        launches.append((variant, work, step))
     return launches
 
 

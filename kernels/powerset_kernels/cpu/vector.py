@@ -1,12 +1,13 @@
 """SIMD values of a CPU kernel."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar
 
 import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from powerset_kernels.cpu.staging import INT, Flag, Index, as_int, builder, call_intrinsic
+from powerset_kernels.cpu.staging import INT, Flag, Index, Int, as_int, builder, call_intrinsic
 
 
 def scalar_type(dtype: torch.dtype) -> ir.Type:
@@ -94,10 +95,13 @@ class Vector:
         """Each lane's partner across `bit` of the lane index."""
         return self.shuffle(lane ^ 1 << bit for lane in range(self.lanes))
 
-    def to(self, dtype: torch.dtype) -> "Vector":
-        """Converts between float32 and float64."""
+    def to(self, dtype: torch.dtype, signed: bool = True) -> "Vector":
+        """Converts to float32 or float64."""
         target = ir.VectorType(scalar_type(dtype), self.lanes)
-        convert = builder().fpext if dtype == torch.float64 else builder().fptrunc
+        if self.is_integer:
+            convert = builder().sitofp if signed else builder().uitofp
+        else:
+            convert = builder().fpext if dtype == torch.float64 else builder().fptrunc
         return Vector(convert(self.ir, target))
 
 
@@ -137,20 +141,27 @@ def sum_lanes(vectors: Sequence[Vector]) -> Vector:
     return vectors[0].shuffle(range(count))
 
 
-class Accumulator:
-    """A vector that a run-time loop updates."""
+Value = TypeVar("Value", Vector, Int)
 
-    def __init__(self, initial: Vector) -> None:
+
+class Accumulator(Generic[Value]):
+    """A value that a run-time loop updates."""
+
+    def __init__(self, initial: Value) -> None:
+        self._kind: type[Value] = type(initial)
         self._slot = cgutils.alloca_once(builder(), initial.ir.type)
         self.value = initial
 
     @property
-    def value(self) -> Vector:
-        return Vector(builder().load(self._slot))
+    def value(self) -> Value:
+        return self._kind(builder().load(self._slot))
 
     @value.setter
-    def value(self, vector: Vector) -> None:
-        builder().store(vector.ir, self._slot)
+    def value(self, value: Value) -> None:
+        builder().store(value.ir, self._slot)
+
+    def add_product(self: "Accumulator[Vector]", a: Vector, b: Vector) -> None:
+        self.value = a.multiply_add(b, self.value)
 
 
 class Products:
@@ -163,7 +174,7 @@ class Products:
         """Adds an outer product. A lazy `right` needs one register, however long it is."""
         for column, b in enumerate(right):
             for cells, a in zip(self._cells, left, strict=True):
-                cells[column].value = a.multiply_add(b, cells[column].value)
+                cells[column].add_product(a, b)
 
     def totals(self) -> list[list[Vector]]:
         return [[cell.value for cell in cells] for cells in self._cells]

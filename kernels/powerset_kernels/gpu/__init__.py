@@ -15,13 +15,17 @@ from powerset_kernels.gpu.pooling import (
     pair_pool,
     pair_unpool,
 )
+from powerset_kernels.gpu.subset_conv import MOST_DIRECT_ELEMENTS, subset_conv
+from powerset_kernels.gpu.sums import element_sums, subset_sums
 from powerset_kernels.gpu.transforms import transform
 
 __all__ = [
+    "MOST_DIRECT_ELEMENTS",
     "bump_moments",
     "bump_series",
     "conv",
     "conv_weight_gradient",
+    "element_sums",
     "max_pool",
     "max_unpool",
     "merge_pool",
@@ -33,6 +37,8 @@ __all__ = [
     "prepare_output",
     "reduce_by_size",
     "spread_by_size",
+    "subset_conv",
+    "subset_sums",
     "transform",
 ]
 

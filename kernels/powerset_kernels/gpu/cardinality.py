@@ -1,6 +1,7 @@
 """Reductions over the sets of each size, on the GPU."""
 
 import functools
+import math
 
 import torch
 import triton
@@ -8,22 +9,21 @@ import triton.language as tl
 
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
-from powerset_kernels.gpu.values import widened
-from powerset_kernels.plan import ceil_div
+from powerset_kernels.gpu.values import quotient, set_size, widened
+from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
 # One warp reduces a tile, so that no totals go through shared memory.
-_REDUCED_TILE_BITS = 10
 _WARP_LOAD_BITS = 7
 _SPREAD_TILE_BITS = 12
 
 
-def reduce_by_size(x: torch.Tensor, out: torch.Tensor, maximum: bool) -> None:
-    """Sums or maxima of blocks of `2^bits` values, where `bits ≤ 10`.
+def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
+    """The "sum", "mean" or "amax" by size, for blocks of `2^bits` values, where `bits ≤ 10`.
 
     `out` is `(blocks, bits + 1)` in the compute type, with any strides.
     """
     with device.selected(x):
-        _reduce_launch(out.shape, out.stride(), maximum, x.dtype, device.of(x))(x, out)
+        _reduce_launch(out.shape, out.stride(), reduce, x.dtype, device.of(x))(x, out)
 
 
 def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
@@ -34,10 +34,10 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _reduce_launch(
-    shape: torch.Size, strides: tuple[int, ...], maximum: bool, _: torch.dtype, gpu: device.Device
+    shape: torch.Size, strides: tuple[int, ...], reduce: str, _: torch.dtype, gpu: device.Device
 ) -> Launch:
     blocks, bits = shape[0], shape[1] - 1
-    rows = 1 << _REDUCED_TILE_BITS - bits
+    rows = 1 << BLOCK_BITS - bits
     return Launch(
         _reduce_by_size,
         gpu,
@@ -49,7 +49,10 @@ def _reduce_launch(
         ROWS=rows,
         LOW=min(bits, _WARP_LOAD_BITS),
         HIGH=max(bits - _WARP_LOAD_BITS, 0),
-        MAXIMUM=maximum,
+        MAXIMUM=reduce == "amax",
+        COUNTS=tuple(math.comb(bits, size) for size in range(bits + 1))
+        if reduce == "mean"
+        else None,
     )
 
 
@@ -71,13 +74,14 @@ def _reduce_by_size(
     LOW: tl.constexpr,
     HIGH: tl.constexpr,
     MAXIMUM: tl.constexpr,
+    COUNTS: tl.constexpr,
 ) -> None:
     """Each thread first reduces the `HIGH` elements among its own values."""
     block = (first_program + tl.program_id(0)).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     column = tl.arange(0, 1 << LOW)[None, :]
     pointers = x + block[:, None] * (1 << LOW + HIGH) + column
     by_high_size = _reduce_high(pointers, block[:, None] < blocks, LOW, HIGH, MAXIMUM)
-    low_size = _set_size(column, LOW)
+    low_size = set_size(column, LOW)
     for size in tl.static_range(LOW + HIGH + 1):
         terms = tl.full((ROWS, 1 << LOW), _neutral(by_high_size[0], MAXIMUM), by_high_size[0].dtype)
         for high_size in tl.static_range(HIGH + 1):
@@ -86,6 +90,8 @@ def _reduce_by_size(
             total = _flip_negatives(tl.max(terms, 1)).to(out.dtype.element_ty, bitcast=True)
         else:
             total = tl.sum(terms, 1)
+        if COUNTS is not None:
+            total = quotient(total, tl.full(total.shape, COUNTS[size], total.dtype))
         tl.store(out + block * block_stride + size * size_stride, total, block < blocks)
 
 
@@ -139,16 +145,7 @@ def _spread_by_size(
 ) -> None:
     tile = (first_program + tl.program_id(0)).to(tl.int64)
     start, offset = tile * (1 << BITS), tl.arange(0, 1 << BITS)
-    source = values + (start >> N) * (N + 1) + _set_size(tile, max(N - BITS, 0))
-    source += (offset >> min(N, BITS)) * (N + 1) + _set_size(offset, min(N, BITS))
+    source = values + (start >> N) * (N + 1) + set_size(tile, max(N - BITS, 0))
+    source += (offset >> min(N, BITS)) * (N + 1) + set_size(offset, min(N, BITS))
     mask = offset < size - start
     tl.store(out + start + offset, tl.load(source, mask), mask)
-
-
-@triton.jit
-def _set_size(index: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    """How many of the lowest `BITS` elements a set holds."""
-    size = index * 0
-    for bit in tl.static_range(BITS):
-        size += index >> bit & 1
-    return size

@@ -43,6 +43,12 @@ def store(pointers: tl.tensor, value: tl.tensor, mask: tl.tensor) -> None:
 
 
 @triton.jit
+def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Correctly rounded. In float32, `/` is an approximation."""
+    return a / b if a.dtype == tl.float64 else tl.div_rn(a, b)
+
+
+@triton.jit
 def add_matmul(
     total: tl.tensor, a: tl.tensor, b: tl.tensor, dtype: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tensor:
@@ -101,3 +107,12 @@ def apply_factor(tile: tl.tensor, BIT: tl.constexpr, FACTOR: tl.constexpr) -> tl
 def insert_zero_bit(index: tl.tensor, bit: tl.tensor) -> tl.tensor:
     """The `index`-th set without element `bit`."""
     return index + (index >> bit << bit)
+
+
+@triton.jit
+def set_size(index: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    """How many of the lowest `BITS` elements a set holds."""
+    size = index * 0
+    for bit in tl.static_range(BITS):
+        size += index >> bit & 1
+    return size

@@ -1,0 +1,52 @@
+"""The launches of one call, kept so that they can run again on other tensors."""
+
+import operator
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+# A function of tensors' addresses.
+Run = Callable[..., None]
+
+
+@dataclass
+class Recording:
+    launches: list[tuple[Run, Sequence[Tensor]]] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)  # all that were prepared
+
+    def __enter__(self) -> "Recording":
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+    def on_addresses_of(self, tensors: Sequence[Tensor]) -> Run | None:
+        """None unless the launches used all of these tensors, and no others."""
+        places = {tensor.data_ptr(): place for place, tensor in enumerate(tensors)}
+        picks = [[places.get(t.data_ptr(), -1) for t in used] for _, used in self.launches]
+        if {place for pick in picks for place in pick} != set(range(len(tensors))):
+            return None
+        steps = [(run, pick) for (run, _), pick in zip(self.launches, picks, strict=True)]
+        return _in_turn(steps, len(tensors))
+
+
+def _in_turn(steps: list[tuple[Run, list[int]]], count: int) -> Run:
+    (first, pick), *later = steps
+    if not later and pick == list(range(count)):
+        return first
+    if not later and pick == [0, 0]:
+        return lambda address: first(address, address)
+    getters = [(run, operator.itemgetter(*pick)) for run, pick in steps]
+
+    def run_all(*addresses: int) -> None:
+        for run, getter in getters:
+            run(*getter(addresses))
+
+    return run_all
+
+
+_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+current = _current.get
