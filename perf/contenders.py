@@ -49,10 +49,11 @@ CONTENDERS = {
 }
 
 
-def hadamard_peers(device_type, n, in_place):
+def hadamard_peers(device_type, n, in_place, dtype):
     """The installed libraries that can do this transform."""
     if device_type == "cpu":
-        peers = ["fht-cpu"]
+        peers = ["fht-cpu"] if dtype.itemsize > 2 else []
     else:
-        peers = ["fast-hadamard-transform"] if n <= 15 and not in_place else []
+        is_offered = n <= 15 and dtype != torch.float64 and not in_place
+        peers = ["fast-hadamard-transform"] if is_offered else []
     return [peer for peer in peers if find_spec(peer.replace("-", "_"))]

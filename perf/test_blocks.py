@@ -8,10 +8,25 @@ import triton_powerset as tp
 from triton_powerset.profiling import plain
 
 
-def symmetric_conv(hops):
+def symmetric_conv(hops, batch=32):
     layer = tp.nn.SymmetricConv(32, 32, 12, hops)
     untied = tp.nn.PowersetConv(32, 32, 12, hops)
-    return (32, 32, 2**12), layer, untied
+    return (batch, 32, 2**12), layer, untied
+
+
+class SummedNeighbors(tp.nn.HypercubeConv):
+    def forward(self, x):
+        y = self.weight[..., 0] @ x + self.bias[:, None]
+        for power in range(1, self.order + 1):
+            pairs = (x.unflatten(-1, (-1, 2, 1 << element)) for element in range(self.n))
+            x = sum(pair.flip(-2).flatten(-3) for pair in pairs) / self.n
+            y = y + self.weight[..., power] @ x
+        return y
+
+
+def hypercube_conv(order, batch=37):
+    layers = (kind(21, 35, 9, order) for kind in (tp.nn.HypercubeConv, SummedNeighbors))
+    return (batch, 21, 2**9), *layers
 
 
 class MaskedSums(tp.nn.DeepSetsTable):
@@ -33,7 +48,17 @@ class Concatenated(nn.Linear):
 class PlainConv(tp.nn.PowersetConv):
     def forward(self, x):
         bias = x.new_zeros(self.out_channels) if self.bias is None else self.bias
-        return plain.conv(x, self.weight, bias, self.shift)
+        y = plain.conv(x, self.weight, bias, self.shift)
+        return y.relu() if self.relu else y
+
+
+def classifier(batch):
+    ours, obvious = (tp.nn.PowersetCNN(1, 4, 10) for _ in range(2))
+    for layer in obvious.features[::2]:
+        layer.__class__ = PlainConv
+    for layer in obvious.features[1::2]:
+        layer.forward = plain.merge_pool
+    return (batch, 1, 2**10), ours, obvious
 
 
 def rnn():
@@ -44,6 +69,12 @@ def rnn():
 BLOCKS = {
     "SymmetricConv, one hop": lambda: symmetric_conv(1),
     "SymmetricConv, two hops": lambda: symmetric_conv(2),
+    "SymmetricConv, one signal": lambda: symmetric_conv(1, batch=1),
+    "HypercubeConv, order 1": lambda: hypercube_conv(1),
+    "HypercubeConv, order 3": lambda: hypercube_conv(3),
+    "HypercubeConv, one signal": lambda: hypercube_conv(1, batch=1),
+    "PowersetCNN": lambda: classifier(128),
+    "PowersetCNN, one signal": lambda: classifier(1),
     "SetLinear": lambda: ((1024, 10, 64), tp.nn.SetLinear(64, 64), Concatenated(128, 64)),
     "DeepSetsTable": deep_sets_table,
     "PowersetRNN": rnn,
@@ -63,6 +94,11 @@ def test_block(clock, device, block, name):
         y.backward(y.detach())
 
     clock(step, block, str(shape), name)
+
+
+def test_multiview(clock, device):
+    model, x = tp.nn.MultiviewCNN(1, 4, 10).to(device), torch.randn(128, 1, 2**10, device=device)
+    clock(lambda: model(x).sum().backward(), "MultiviewCNN", str(tuple(x.shape)), "ours")
 
 
 @pytest.mark.parametrize("name", ["sorted", "by template", "supergraph"])

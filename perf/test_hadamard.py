@@ -15,7 +15,7 @@ def cases():
         for mode in "in-place", "allocating":
             for n in range(8, 29, 2):
                 for batch in sorted({1, max(_BATCH_VALUES >> n, 1)}):
-                    peers = hadamard_peers(default_device(), n, mode == "in-place")
+                    peers = hadamard_peers(default_device(), n, mode == "in-place", dtype)
                     for name in "ours", *peers, "copy":
                         label = f"{str(dtype)[6:]}-{mode}-n{n}-batch{batch}-{name}"
                         yield pytest.param(dtype, mode, n, batch, name, id=label)

@@ -4,11 +4,17 @@ import pytest
 import torch
 
 import triton_powerset as tp
+from triton_powerset.profiling.case import Case
+from triton_powerset.profiling.workloads import workloads
 
 pytestmark = [
     pytest.mark.triton,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
 ]
+
+CUDA = torch.device("cuda")
+# These copy a small table from the host in every call, which a graph cannot capture.
+UNCAPTURED = {"interactions", "matched_pattern"}
 
 
 def network(x):
@@ -19,6 +25,24 @@ def network(x):
 @pytest.fixture
 def x():
     return torch.randn(8, 8, 2**16, device="cuda")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_more_than_two_to_the_31_values(dtype):
+    batch = 2**11 + 1
+    if torch.cuda.mem_get_info()[0] < 4 * batch * dtype.itemsize << 20:
+        pytest.skip("needs more device memory")
+    x = torch.empty(batch, 2, 2**19, dtype=dtype, device=CUDA).normal_()
+    weight = torch.randn(2, 2, 20, dtype=dtype, device=CUDA)
+    for op in (
+        tp.hadamard,
+        tp.max_pool,
+        tp.cardinality_pool,
+        tp.games.shapley_values,
+        lambda x: tp.conv(x, weight),
+        lambda x: tp.permute_elements(x, range(19)[::-1]),
+    ):
+        torch.testing.assert_close(op(x)[-1], op(x[-1].clone()))
 
 
 def test_a_side_stream(x):
@@ -42,3 +66,21 @@ def test_graph_capture(x):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_a_device_that_is_not_the_current_one(x):
     torch.testing.assert_close(network(x.to("cuda:1")).to(x.device), network(x))
+
+
+@pytest.mark.parametrize("op", workloads())
+def test_every_op_with_enough_values_to_race_and_then_in_a_graph(op):
+    case = Case(op, 12, CUDA, batch=4, channels=32, backward=op != "zeta_xor")
+    case.checked_error()
+    step, stream = case.ours(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        expected = step()
+    stream.synchronize()
+    if op in UNCAPTURED:
+        results = step()
+    else:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            results = step()
+        graph.replay()
+    torch.testing.assert_close(results, expected, rtol=0, atol=0)

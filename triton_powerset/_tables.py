@@ -15,6 +15,8 @@ from triton_powerset._subsets import subset_elements
 
 Repeats = Literal["mean", "sum", "max", "min", "first", "last"]
 
+_ROWS_AT_A_TIME = 1 << 14
+
 
 def from_table(
     membership: Any, values: Any, *, fill: float | None = None, repeats: Repeats | None = None
@@ -41,15 +43,20 @@ def from_table(
     n, count = flags.shape[1], math.prod(table.shape[1:])
     _capacity.addressable("from_table", n)
     sets = _indices(flags).to(table.device)
-    _check_rows(sets, table, n, fill, repeats)
+    is_complete = len(sets) == 2**n and not table.isnan().any() and _are_distinct(sets)
+    if not is_complete:
+        _check_rows(sets, table, n, fill, repeats)
     if fill is not None:
         fill = _checks.real("from_table", "fill", fill.item() if isinstance(fill, Tensor) else fill)
     table = table.to(_result_dtype(table.dtype, fill or 0.0, repeats))
     _capacity.signals_fit("from_table", count, n, 8, table.device)
     signals = table.new_empty(count, 2**n)
     for index, column in enumerate(table.reshape(len(table), count).T):
-        known = ~column.isnan()
-        signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
+        if is_complete:
+            signals[index].index_copy_(0, sets, column)
+        else:
+            known = ~column.isnan()
+            signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
     return signals.view(*table.shape[1:], 2**n)
 
 
@@ -61,22 +68,26 @@ def _result_dtype(dtype: torch.dtype, fill: float, repeats: str | None) -> torch
     return torch.int64 if is_whole else torch.float64
 
 
+def _are_distinct(sets: Tensor) -> bool:
+    """For as many sets as there are in all."""
+    return bool(torch.zeros_like(sets, dtype=torch.bool).index_fill_(0, sets, True).all())
+
+
 def _differ(first: Any, second: Any) -> bool:
     return len(first) == len(second) and not first.index.equals(second.index)
 
 
 def _indices(flags: Tensor) -> Tensor:
-    present = flags == 1
-    if (wrong := ~present & (flags != 0)).any():
+    present = flags.bool()
+    if not torch.equal(present.to(flags.dtype), flags):
+        wrong = present.to(flags.dtype) != flags
         row, column = wrong.nonzero()[0].tolist()
         raise ValueError(
             f"from_table: membership must hold only 0 and 1, but {int(wrong.sum())} entries do "
             f"not, such as {flags[row, column].item()} in row {row}, column {column}"
         )
-    sets = present.new_zeros(len(flags), dtype=torch.int64)
-    for element, column in enumerate(present.T):
-        sets.add_(column, alpha=1 << element)
-    return sets
+    bits = 1 << torch.arange(flags.shape[1], device=flags.device)
+    return torch.cat([(rows * bits).sum(1) for rows in present.split(_ROWS_AT_A_TIME)])
 
 
 def _check_rows(sets: Tensor, table: Tensor, n: int, fill: Any, repeats: str | None) -> None:

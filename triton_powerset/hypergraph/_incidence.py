@@ -10,6 +10,7 @@ from torch import Tensor
 
 from triton_powerset import _capacity, _checks
 
+_PLAIN_VERTICES = {int, str}
 _EMPTY_CELLS = {"nan", "None", "<NA>"}
 
 Vertices = Iterable[Hashable]
@@ -18,12 +19,14 @@ Edges = Iterable[Vertices] | Mapping[Any, Vertices]
 
 def vertex_list(call: str, name: str, vertices: Any) -> list[Any]:
     """Python values, in an order that is the same in every process."""
+    if type(vertices) in (list, tuple) and _PLAIN_VERTICES.issuperset(map(type, vertices)):
+        return list(vertices)
     if hasattr(vertices, "tolist"):
         vertices = vertices.tolist()
     if isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable):
         raise TypeError(f"{call}: {name} is {vertices!r}, but must be a collection of vertices")
     listed = list(vertices)
-    kinds = set(map(type, listed)) - {int, str}
+    kinds = set(map(type, listed)) - _PLAIN_VERTICES
     if any(issubclass(kind, Tensor) for kind in kinds):
         # Tensors hash by identity, so two that are equal would be two vertices.
         listed = [vertex.item() if isinstance(vertex, Tensor) else vertex for vertex in listed]

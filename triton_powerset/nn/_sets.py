@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from triton_powerset import _checks
+from powerset_kernels.factors import compute_dtype
+from triton_powerset import _capacity, _checks
 from triton_powerset._subsets import subset_sums
 from triton_powerset.nn._conv import Device
 
@@ -64,4 +65,10 @@ class DeepSetsTable(nn.Module):
                 f"DeepSetsTable: psi gave the shape {tuple(embedded.shape)}, "
                 "but it must be (..., n, features)"
             )
-        return self.phi(subset_sums(embedded.mT).mT).mT.contiguous()
+        n, wide = embedded.shape[-2], compute_dtype(embedded.dtype)
+        _capacity.result_fits("DeepSetsTable", embedded.mT, n, embedded.dtype)
+        # An outer sum of two short tables has the features last, as `phi` needs them.
+        halves = embedded.mT.to(wide).split([n // 2, n - n // 2], -1)
+        low, high = (subset_sums(half).mT.contiguous() for half in halves)
+        sums = (high.unsqueeze(-2) + low.unsqueeze(-3)).flatten(-3, -2).to(embedded.dtype)
+        return self.phi(sums).mT.contiguous()

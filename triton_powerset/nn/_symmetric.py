@@ -135,6 +135,8 @@ class HypercubeConv(_Filter):
 def _tied_taps(by_size: Tensor, n: int) -> Tensor:
     """Row k has the taps on the elements so far, for sets that hold k later elements too."""
     rows = list(by_size.split(1, -1))
+    if len(rows) == 2:  # the same in one step
+        return torch.cat([rows[0], rows[1].expand(-1, -1, n)], -1)
     for _ in range(n):
         rows = [*(torch.cat(pair, -1) for pair in pairwise(rows)), rows[-1]]
     return rows[0]

@@ -1,0 +1,119 @@
+"""Checks the values on this machine's GPU, or else its CPU, and writes the tables of the manual.
+
+It stops when its time is up. Run it again, and it goes on with the rows that are missing.
+"""
+
+import argparse
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from perf.report_tables import TABLES, saved_rows
+from triton_powerset import _options
+from triton_powerset.profiling import timing
+
+ROOT = Path(__file__).parents[1]
+# What only a GPU can show comes first.
+_TESTS = {
+    "cuda": ["tests/test_cuda.py", "tests/gpu/test_values.py"],
+    "cpu": ["tests/test_large.py", "tests/test_accuracy.py"],
+}
+_TEST_SHARE = 10
+_MOST_TEST_PROCESSES = 8
+_SECONDS_TO_START_AND_END = 10
+
+
+def run_for(seconds, *arguments, output=None):
+    """The exit status of Python with these arguments, or None if it ran out of time."""
+    paths = ROOT, ROOT / "kernels", os.environ.get("PYTHONPATH")
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+    process = subprocess.Popen(
+        [sys.executable, "-u", *map(str, arguments)],
+        cwd=ROOT,
+        env=settings,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with its workers and compilers
+        process.wait()
+
+
+def run_tests(seconds, device, log):
+    """A summary, and whether none failed. Compiling takes most of the time, so they share it."""
+    processes = min(os.cpu_count(), _MOST_TEST_PROCESSES)
+    options = ["-n", processes, "--maxschedchunk", 1] if find_spec("xdist") else []
+    with log.open("w") as output:
+        command = "-m", "pytest", "-v", *options, *_TESTS[device.type]
+        status = run_for(seconds, *command, output=output)
+    outcomes = Counter(re.findall(r"(?<=[] ]) ?(PASSED|FAILED|ERROR|SKIPPED)\b", log.read_text()))
+    counts = ", ".join(f"{count} {name.lower()}" for name, count in outcomes.items()) or "none ran"
+    rest = ", and time ran out before the rest" if status is None else ""
+    is_sound = not (status or outcomes["FAILED"] or outcomes["ERROR"])
+    return f"Value tests: {counts}{rest}. See {log.name}.", is_sound
+
+
+def markdown(heading, rows):
+    lines = [*heading]
+    for name, table in TABLES.items():
+        cells = [table.headings, ["---"] * len(table.headings)]
+        for label in table.rows:
+            row = rows.get((name, label), {"skipped": "not reached"})
+            cells.append([label, *row.get("cells", [row.get("skipped", "**failed**")])])
+        lines += ["", f"## {table.title}", "", *(f"| {' | '.join(map(str, c))} |" for c in cells)]
+    return "\n".join(lines) + "\n"
+
+
+def main(arguments=None):
+    start = time.monotonic()
+    parser = argparse.ArgumentParser(prog="python -m perf.report", description=__doc__)
+    parser.add_argument("--folder", type=_options.path, default="report")
+    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--only", nargs="+", choices=["tests", *TABLES], default=["tests", *TABLES])
+    _options.add_device(parser)
+    options = parser.parse_args(arguments)
+    hardware = timing.describe(options.device)
+    # Rows from another device or another torch must not be taken for this one's.
+    folder = options.folder.resolve() / re.sub(r"[^\w.]+", "-", hardware)
+    folder.mkdir(parents=True, exist_ok=True)
+    rows, tables = folder / "rows.jsonl", folder / "tables.md"
+    shares = {"tests": _TEST_SHARE} | {name: table.share for name, table in TABLES.items()}
+    heading, faults = [f"# {hardware}"], []
+
+    for place, step in enumerate(options.only):
+        left = 60 * options.minutes - _SECONDS_TO_START_AND_END - (time.monotonic() - start)
+        seconds = left * shares[step] / sum(shares[name] for name in options.only[place:])
+        print(f"{step}: up to {seconds:.0f} s", flush=True)
+        try:
+            if step == "tests":
+                summary, is_sound = run_tests(seconds, options.device, folder / "tests.log")
+                heading += ["", summary]
+                print(summary)
+            else:
+                is_sound = not run_for(
+                    seconds, "-m", "perf.report_tables", step, options.device, rows
+                )
+            faults += [step] * (not is_sound)
+        finally:
+            tables.write_text(markdown(heading, saved_rows(rows)), "utf-8")
+    faults += [row["label"] for row in saved_rows(rows).values() if "error" in row]
+    print(f"Wrote {tables}")
+    if faults:
+        parser.exit(1, f"Failed: {'; '.join(faults)}\n")
+
+
+if __name__ == "__main__":
+    main()
