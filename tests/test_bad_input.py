@@ -57,7 +57,8 @@ TYPE_ERRORS = {
     "zeta: x has dtype object": lambda: tp.zeta(np.array([1, None])),
     "zeta: x is a masked array": lambda: tp.zeta(np.ma.masked_invalid([1, np.nan])),
     "zeta: dim is 1.0, but must be an integer": lambda: tp.zeta(X, dim=1.0),
-    "hadamard: scale is a Tensor, but must be a real": lambda: tp.hadamard(X, torch.tensor(2.0)),
+    "hadamard: scale is a str, but must be a real": lambda: tp.hadamard(X, "2"),
+    "hadamard: scale has shape": lambda: tp.hadamard(X, torch.ones(2)),
     "apply_shift: elements is 2, but must be a collection": lambda: tp.apply_shift(X, 2),
     "apply_shift: elements is None": lambda: tp.apply_shift(X, None),
     "out has dtype torch.float64, but the result needs torch.float32": lambda: tp.zeta(

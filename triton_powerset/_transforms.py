@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from powerset_kernels.factors import compute_dtype
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
 from triton_powerset._transform_call import apply_factor, apply_fold, apply_table
+from triton_powerset.ops.binding import are_plain
 from triton_powerset.ops.repeats import repeatable
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
@@ -65,15 +68,32 @@ def _folded(call: str, x: Any, over: str, reduce: str, dim: int, *, out: Any) ->
     return apply_fold(call, x, dim, out, reduce, int(over == "subsets"))
 
 
-def hadamard(x: Signal, scale: float = 1.0, *, dim: int = -1, out: Signal | None = None) -> Signal:
+def hadamard(
+    x: Signal, scale: float | Tensor = 1.0, *, dim: int = -1, out: Signal | None = None
+) -> Signal:
     """`y[A] = scale · Σ (-1)^|A∩B| x[B]`: the Walsh-Hadamard transform in Sylvester order.
 
     >>> tp.hadamard(torch.tensor([1.0, 2.0, 3.0, 4.0]), scale=0.5)
     tensor([ 5., -1., -2.,  0.])
     """
     if type(scale) is not float:
+        if isinstance(scale, Tensor):
+            _checks.real_valued("hadamard", "scale", scale)
+            _checks.shape("hadamard", "scale", scale.squeeze(), (), "one number")
+            if not are_plain(scale):
+                return _times_recorded_scale(x, scale.squeeze(), dim, out)
+            scale = scale.item()
         scale = _checks.real("hadamard", "scale", scale)
     return apply_factor("hadamard", x, dim, out, HADAMARD, scale)
+
+
+def _times_recorded_scale(x: Any, scale: Tensor, dim: int, out: Any) -> Any:
+    """A learned or traced scale has to stay a tensor."""
+    _checks.numeric("hadamard", "x", x)
+    if out is not None:
+        raise ValueError("hadamard: scale is a learned or traced tensor, so out= cannot be used")
+    dtype = x.dtype if x.dtype in _checks.INEXACT else torch.get_default_dtype()
+    return (hadamard(x.to(compute_dtype(dtype)), dim=dim) * scale).to(dtype)
 
 
 def fourier(
