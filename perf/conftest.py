@@ -5,12 +5,11 @@ from collections import defaultdict
 import pytest
 import torch
 
-from perf.contenders import CONTENDERS
+from perf.contenders import CONTENDERS, check
 from triton_powerset._options import default_device
 from triton_powerset.profiling import timing
 
 _GPU_ROUNDS = 20
-_CHECKED_VALUES = 1 << 22
 _WARM_UP_SECONDS = 0.75
 # (family, group) -> contender -> median seconds
 _medians = defaultdict(dict)
@@ -42,7 +41,7 @@ def race(clock):
         if reason := case.obstacle(plain="plain" in name):
             pytest.skip(reason)
         if name == "ours":
-            case.sample(_CHECKED_VALUES).checked_error()
+            check(case)
         size = f"n={case.n:02}, batch={case.batch}"
         clock(CONTENDERS[name](case), family, size, name, case.device)
 

@@ -10,6 +10,11 @@ import triton_powerset as tp
 from triton_powerset.profiling.case import Case
 
 
+def check(case):
+    """Before any timing, on one signal of a bounded size."""
+    case.sample(most_values=1 << 22).checked_error()
+
+
 def _compiled_plain(case):
     torch.compiler.reset()
     return case.timed(torch.compile(case.workload.plain, fullgraph=True, dynamic=False))

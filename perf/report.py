@@ -25,6 +25,8 @@ _TESTS = {
     "cuda": ["tests/test_cuda.py", "tests/gpu/test_values.py"],
     "cpu": ["tests/test_large.py", "tests/test_accuracy.py"],
 }
+# In the closing summary an outcome starts its line, and must not count again.
+_OUTCOME = r" (PASSED|FAILED|ERROR|SKIPPED) "
 _TEST_SHARE = 10
 _MOST_TEST_PROCESSES = 8
 _SECONDS_TO_START_AND_END = 10
@@ -59,8 +61,11 @@ def run_tests(seconds, device, log):
     with log.open("w") as output:
         command = "-m", "pytest", "-v", *options, *_TESTS[device.type]
         status = run_for(seconds, *command, output=output)
-    outcomes = Counter(re.findall(r"(?<=[] ]) ?(PASSED|FAILED|ERROR|SKIPPED)\b", log.read_text()))
-    counts = ", ".join(f"{count} {name.lower()}" for name, count in outcomes.items()) or "none ran"
+    outcomes = Counter(re.findall(_OUTCOME, log.read_text()))
+    counts = (
+        ", ".join(f"{count} {name.lower()}" for name, count in sorted(outcomes.items()))
+        or "none ran"
+    )
     rest = ", and time ran out before the rest" if status is None else ""
     is_sound = not (status or outcomes["FAILED"] or outcomes["ERROR"])
     return f"Value tests: {counts}{rest}. See {log.name}.", is_sound
@@ -89,7 +94,7 @@ def main(arguments=None):
     # Rows from another device or another torch must not be taken for this one's.
     folder = options.folder.resolve() / re.sub(r"[^\w.]+", "-", hardware)
     folder.mkdir(parents=True, exist_ok=True)
-    rows, tables = folder / "rows.jsonl", folder / "tables.md"
+    rows, tables = folder / "rows.json", folder / "tables.md"
     shares = {"tests": _TEST_SHARE} | {name: table.share for name, table in TABLES.items()}
     heading, faults = [f"# {hardware}"], []
 
@@ -109,7 +114,7 @@ def main(arguments=None):
             faults += [step] * (not is_sound)
         finally:
             tables.write_text(markdown(heading, saved_rows(rows)), "utf-8")
-    faults += [row["label"] for row in saved_rows(rows).values() if "error" in row]
+    faults += [label for (_, label), row in saved_rows(rows).items() if "error" in row]
     print(f"Wrote {tables}")
     if faults:
         parser.exit(1, f"Failed: {'; '.join(faults)}\n")

@@ -1,4 +1,4 @@
-"""The manual's tables. `python -m perf.report_tables NAME DEVICE FILE` appends rows to FILE."""
+"""The manual's tables. `python -m perf.report_tables NAME DEVICE FILE` adds rows to FILE."""
 
 import json
 import os
@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import torch
 
-from perf.contenders import CONTENDERS, hadamard_peers
+from perf.contenders import CONTENDERS, check, hadamard_peers
 from triton_powerset.profiling import timing
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.report import duration
 from triton_powerset.profiling.workloads import workloads
 
-_CHECKED_VALUES = 1 << 22
 # Compiling the plain transform takes longer with each element.
 _MOST_COMPILED_ELEMENTS = 12
 
@@ -34,7 +33,7 @@ def race(case, *names, budget=0.15):
     """Checks our values. Gives our seconds, and each contender's time over ours."""
     if reason := case.obstacle():
         raise MemoryError(reason)
-    case.sample(_CHECKED_VALUES).checked_error()
+    check(case)
     fitting = [name for name in names if not case.obstacle(plain="plain" in name)]
     calls = {name: CONTENDERS[name](case) for name in ("ours", *fitting)}
     times = timing.median_seconds(calls, case.device, budget)
@@ -161,26 +160,31 @@ TABLES = {
 
 
 def saved_rows(file):
-    """The last word on each row. A line that a kill cut short has no newline."""
-    lines = file.read_text("utf-8").split("\n")[:-1] if file.exists() else []
-    return {(row["table"], row["label"]): row for row in map(json.loads, lines)}
+    entries = json.loads(file.read_text()) if file.exists() else []
+    return {(table, label): row for table, label, row in entries}
+
+
+def save(file, rows):
+    """In one step, because the process may be killed at any time."""
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps([[*key, row] for key, row in rows.items()], indent=1))
+    draft.replace(file)
 
 
 def measure(name, device, file):
-    done = {key for key, row in saved_rows(file).items() if "cells" in row}
+    rows = saved_rows(file)
     for label, cells in TABLES[name].rows.items():
-        if (name, label) in done:
+        if "cells" in rows.get((name, label), ()):
             continue
-        row = {"table": name, "label": label}
         try:
-            row["cells"] = cells(device)
+            row = {"cells": cells(device)}
         except (MemoryError, torch.OutOfMemoryError):
-            row["skipped"] = "no room"
+            row = {"skipped": "no room"}
         except Exception as error:  # the other rows are still worth having
-            row["error"] = repr(error)
-        print(*row.values(), flush=True)
-        with file.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(row) + "\n")
+            row = {"error": repr(error)}
+        print(label, *row.values(), flush=True)
+        rows[name, label] = row
+        save(file, rows)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,7 @@ def measure(op, corner, backward, device):
     case = make_case(op, device, backward=backward, **options)
     if case.obstacle(plain=True) or not (calls := make_calls(case)):
         return None
+    case.checked_error()
     source, warm = torch.ones(2, case.bytes_moved // 2, dtype=torch.uint8, device=device)
     contenders = {"ours": calls[0], "plain": calls[1], "move": partial(warm.copy_, source)}
     times = timing.median_seconds(contenders, device, budget=0.02)

@@ -28,3 +28,9 @@ def assert_matches(limits, fast, naive, *inputs, gradient=None):
 
 def _wide(tensor):
     return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float64))
+
+
+def in_two_halves(naive, x):
+    """Takes a dense definition past its size limit: it acts on low and high elements in turn."""
+    square = x.unflatten(-1, (-1, 1 << x.shape[-1].bit_length() // 2))
+    return naive(naive(square).mT).mT.flatten(-2)

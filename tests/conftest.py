@@ -18,8 +18,13 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded_and_restored():
     torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_default_dtype(torch.float32)
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=["cpu", pytest.param("triton", marks=pytest.mark.triton)])

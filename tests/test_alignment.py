@@ -73,3 +73,8 @@ def test_nothing_to_align():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call(torch.ones(2, 8))
+
+
+def test_the_patterns_of_large_integers_are_exact():
+    w = torch.tensor([0, 2**53 + 1, -3, 2**62])
+    assert tp.hypergraph.vertex_patterns(w).tolist() == [[0, 2**53 + 1, 2**62], [0, -3, 2**62]]

@@ -14,6 +14,12 @@ def refused(error, cases):
 
 
 VALUE_ERRORS = {
+    "hadamard: scale has shape": lambda: tp.hadamard(X, torch.ones(2)),
+    "membership: indices holds 8, but n=3": lambda: tp.membership(torch.tensor([0, 8]), 3),
+    "membership: indices holds -1": lambda: tp.membership(torch.tensor([-1]), 3),
+    "convolve: an array cannot carry a gradient": lambda: tp.convolve(
+        np.ones(2), torch.ones(2, dtype=torch.float64, requires_grad=True)
+    ),
     "zeta: x has length 12 along dim -1, but needs a power of two": lambda: tp.zeta(X[..., :12]),
     "hadamard: x has length 0": lambda: tp.hadamard(X[..., :0]),
     "frequency_response: h has length 3 along dim 1": lambda: tp.frequency_response(X, dim=1),
@@ -58,7 +64,6 @@ TYPE_ERRORS = {
     "zeta: x is a masked array": lambda: tp.zeta(np.ma.masked_invalid([1, np.nan])),
     "zeta: dim is 1.0, but must be an integer": lambda: tp.zeta(X, dim=1.0),
     "hadamard: scale is a str, but must be a real": lambda: tp.hadamard(X, "2"),
-    "hadamard: scale has shape": lambda: tp.hadamard(X, torch.ones(2)),
     "apply_shift: elements is 2, but must be a collection": lambda: tp.apply_shift(X, 2),
     "apply_shift: elements is None": lambda: tp.apply_shift(X, None),
     "out has dtype torch.float64, but the result needs torch.float32": lambda: tp.zeta(

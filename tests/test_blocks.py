@@ -132,6 +132,8 @@ def test_a_vertex_may_use_fewer_taps():
     assert y.tolist() == [[13, 14, 1]]
     empty = tp.neighborhood_conv(torch.ones(0, 1, 3), neighbors[:, :0], torch.ones(5, 1, 2))
     assert empty.shape == (0, 5, 0)
+    y = tp.neighborhood_conv(torch.ones(1, 3), neighbors[:0], torch.ones(1, 1, 0), torch.ones(1))
+    assert y.tolist() == [[1, 1, 1]]
 
 
 @pytest.mark.parametrize("layer", [tp.nn.PowersetConv, partial(tp.nn.HypercubeConv, order=2)])

@@ -6,7 +6,7 @@ import torch
 
 import triton_powerset as tp
 from tests.accuracy import SHIFTS
-from tests.test_processes import run_python
+from tests.processes import run_python
 from triton_powerset.cli import main
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.workloads import workloads
@@ -48,8 +48,9 @@ def test_profile_refuses_to_time_wrong_values(monkeypatch, failure):
 
 def test_in_place_cases_overwrite_their_signal():
     case = Case("zeta", 4, CPU, batch=2, in_place=True)
-    case.ours()()
-    assert torch.equal(case.operands[0], tp.zeta(replace(case).operands[0]))
+    call = case.ours()
+    assert call() is call()
+    assert torch.equal(call(), tp.zeta(tp.zeta(tp.zeta(case.operands[0]))))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 import triton_powerset as tp
 from powerset_kernels.cpu import launch, target
 from tests.accuracy import assert_matches
-from tests.test_processes import run_python
+from tests.processes import run_python
 from triton_powerset._contract import CONVOLUTION_LIMITS
 from triton_powerset.profiling.case import Case
 

@@ -22,8 +22,8 @@ from torch.distributed.tensor.debug import CommDebugMode
 
 import triton_powerset as tp
 from tests.accuracy import SHIFTS
+from tests.processes import run_python
 from tests.ranks import Ranks
-from tests.test_processes import run_python
 
 N = 8
 

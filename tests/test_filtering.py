@@ -92,13 +92,10 @@ def test_a_nan_stays_in_its_sample(device):
 
 def test_gradients_have_the_same_bits_on_any_number_of_threads():
     layer, x = tp.nn.PowersetConv(8, 8, 12), torch.randn(16, 8, 4096)
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in 1, 3:
-            torch.set_num_threads(count)
-            results.append(torch.autograd.grad(layer(x), layer.weight, x)[0])
-    finally:
-        torch.set_num_threads(threads)
+    results = []
+    for count in 1, 3:
+        torch.set_num_threads(count)
+        results.append(torch.autograd.grad(layer(x), layer.weight, x)[0])
     assert torch.equal(*results)
 
 
@@ -151,12 +148,20 @@ def test_convolve_is_exact_for_integers_up_to_int64(device, shift):
     assert torch.equal(tp.convolve(x, h, shift=shift), exact)
 
 
-def test_threads_may_share_the_channels_of_one_tile_and_change_no_bits():
+def test_threads_may_share_the_channels_of_one_tile_and_change_no_bits(monkeypatch):
+    monkeypatch.setattr("powerset_kernels.cpu.launch._OPERATIONS_PER_THREAD", 1)
     inputs = [torch.randn(shape) for shape in ((1, 5, 128), (101, 5, 8), (101,))]
-    gradient, threads, results = torch.randn(1, 101, 128), torch.get_num_threads(), []
-    for count in 1, 3, threads:
+    gradient, results = torch.randn(1, 101, 128), []
+    for count in 1, 3:
         torch.set_num_threads(count)
         assert_matches(CONVOLUTION_LIMITS, tp.conv, tp.reference.conv, *inputs)
         y, backward = torch.func.vjp(tp.conv, *inputs)
         results.append([y, *backward(gradient)])
     torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
+
+
+def test_arrays_by_keyword_and_under_autocast():
+    x = torch.tensor([1.0, 2.0]).numpy()
+    with torch.autocast("cpu"):
+        y = tp.convolve(x=x, h=x)
+    assert (y.dtype, y.tolist()) == (x.dtype, [3, 4])

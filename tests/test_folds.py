@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
-from tests.accuracy import FLOATS, assert_matches, assert_within
-from tests.test_transforms import in_two_halves
+from tests.accuracy import FLOATS, assert_matches, assert_within, in_two_halves
 from triton_powerset._contract import TRANSFORM_LIMITS
 
 DIRECTIONS = ["subsets", "supersets"]
@@ -31,7 +30,7 @@ def test_values_and_gradients(device, reduce, over, dtype):
 @pytest.mark.parametrize("reduce", ["amax", "logsumexp"])
 def test_several_passes(device, reduce):
     fast, naive = both(reduce=reduce)
-    x = torch.rand(2**16, device=device).argsort() / 2**14
+    x = torch.rand(2**17, device=device).argsort() / 2**15
     assert_matches(TRANSFORM_LIMITS, fast, partial(in_two_halves, naive), x)
 
 

@@ -195,3 +195,10 @@ def test_rounding_alone_is_no_violation(dtype):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(torch.ones(8))
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize("n", [8, 9])
+def test_an_element_without_any_effect_has_no_interactions_at_all(index, n):
+    result = games.interactions(torch.randn(2 ** (n - 1), dtype=torch.float64).repeat(2), 3, index)
+    assert not any(result[subset] for subset in result if n - 1 in subset)

@@ -92,3 +92,10 @@ def test_result_dtypes(x_dtype, factors, dtype):
         assert torch.equal(result, exact.real.long())
     else:
         assert_within(TRANSFORM_LIMITS, result, exact)
+
+
+def test_the_factor_gradient_when_mixed_signs_cancel_a_positive_signal():
+    for _ in range(40):
+        x, gradient, factors = torch.rand(1024, 16), torch.rand(1024, 16), torch.randn(4, 2, 2)
+        pair = tp.kron_transform, tp.reference.kron_transform
+        assert_matches(TRANSFORM_LIMITS, *pair, x, factors, gradient=gradient)

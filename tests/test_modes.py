@@ -1,4 +1,4 @@
-"""Every op under each of PyTorch's transforms, beside the reference under the same transform."""
+"""The ops under each of PyTorch's transforms, beside the reference under the same transform."""
 
 import pytest
 import torch
@@ -35,6 +35,7 @@ CASES = {
     "spectral_conv": (lambda m, *t: m.spectral_conv(*t), [(2, 2, 4), (1, 2, 4), (1,)]),
     "convolve": (lambda m, x, h: m.convolve(x, h, shift="symmetric_difference"), [(2, 4), (4,)]),
     "subset_convolve": (lambda m, f, g: m.subset_convolve(f, g), [(2, 8), (8,)]),
+    "matched_pattern": (lambda m, h: m.matched_pattern(h, [1]), [(2, 4)]),
     "subset_sums": (lambda m, values: m.subset_sums(values), [(2, 3)]),
     "shapley_values": (lambda m, v: games(m).shapley_values(v), [(2, 8)]),
     "energy_by_order": (lambda m, v: games(m).energy_by_order(v), [(2, 8)]),
@@ -191,6 +192,9 @@ def test_inference_mode_and_another_default_device(case):
     expected = case.naive(*case.inputs)
     with torch.inference_mode():
         torch.testing.assert_close(case.fast(*case.inputs), expected)
+    inputs = [tensor.clone().requires_grad_() for tensor in case.inputs]
+    with torch.inference_mode(), torch.enable_grad():
+        torch.testing.assert_close(case.fast(*inputs), expected)
     with torch.device("meta"):
         result = case.fast(*case.inputs)
     torch.testing.assert_close(result, expected)

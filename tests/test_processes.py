@@ -1,30 +1,13 @@
 """Threads, forks and fresh interpreters."""
 
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 
 import triton_powerset as tp
-
-ROOT = Path(__file__).parents[1]
-
-
-def run_python(*arguments, **variables):
-    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    path = os.pathsep.join([str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH", "")])
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        env={**inherited, "PYTHONPATH": path, **variables},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    return done.stdout + done.stderr
+from tests.processes import run_python
 
 
 def test_importing_loads_no_compiler_and_does_not_start_cuda():
@@ -58,7 +41,7 @@ def test_triton_on_cpu_tensors_asks_for_the_interpreter():
     code = (
         "import torch, triton_powerset as tp\nwith tp.use_backend('triton'): tp.zeta(torch.ones(4))"
     )
-    assert "set TRITON_INTERPRET=1" in run_python("-c", code)
+    assert "set TRITON_INTERPRET=1" in run_python("-c", code, status=1)
 
 
 def test_a_forced_backend_covers_the_backward_pass(monkeypatch):

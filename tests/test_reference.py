@@ -1,4 +1,4 @@
-"""The reference is the oracle of all other tests, so it is checked against hand-worked values."""
+"""The reference is the oracle of all other tests, so it is checked against literal values."""
 
 import pytest
 import torch

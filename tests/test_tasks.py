@@ -120,3 +120,9 @@ def test_a_split_that_would_lose_data_is_refused(tmp_path, shape, labels, messag
 def test_one_folder_cannot_stand_for_two_tasks(data, failure):
     (data / "dom4").rename(data / "mine")
     assert "the same data" in failure("train", "--task", "dom4", "dom6", "--data", data / "mine")
+
+
+def test_splits_of_different_shapes_are_refused(tmp_path):
+    task = Task(*(Split(torch.ones(2, length), torch.arange(2)) for length in (4, 8)))
+    with pytest.raises(ValueError, match=r"the shape \(1, 4\) and test samples have \(1, 8\)"):
+        task.save(tmp_path)

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import triton_powerset as tp
-from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
+from powerset_kernels.cpu import transforms
+from powerset_kernels.plan import TileLimits
+from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within, in_two_halves
 from triton_powerset._contract import TRANSFORM_LIMITS
 
 NAMED = [
@@ -17,12 +19,6 @@ NAMED = [
         for shift in SHIFTS
     ),
 ]
-
-
-def in_two_halves(naive, x):
-    """Takes a dense definition past its size limit: it acts on low and high elements in turn."""
-    square = x.unflatten(-1, (-1, 1 << x.shape[-1].bit_length() // 2))
-    return naive(naive(square).mT).mT.flatten(-2)
 
 
 @pytest.mark.parametrize(("name", "argument"), NAMED)
@@ -51,12 +47,14 @@ def test_large_ground_sets(device, name, sample, n):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_three_passes_on_the_cpu(dtype):
-    x = torch.randn(2**25, dtype=dtype)
-    cube = x.view(2**8, 2**8, 2**9)
-    for _ in range(3):
-        cube = tp.reference.mobius(cube).movedim(-1, 0)
-    assert_within(TRANSFORM_LIMITS, tp.mobius(x), cube.flatten())
+def test_three_passes_on_the_cpu(monkeypatch, dtype):
+    for name in "TILE_BYTE_LIMITS", "_GROWN_BYTE_LIMITS":
+        monkeypatch.setattr(transforms, name, TileLimits(largest=12, preferred=12, run=7))
+    monkeypatch.setattr(transforms, "CHUNK_BYTES_PER_THREAD", 2**17)
+    monkeypatch.setattr(transforms, "_launches", transforms._launches.__wrapped__)
+    x = torch.randn(2**18, dtype=dtype)
+    assert len(transforms._passes(2**18, 18, 1, dtype, torch.get_num_threads())) == 3
+    assert_within(TRANSFORM_LIMITS, tp.mobius(x), in_two_halves(tp.reference.mobius, x))
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.complex64, torch.complex128])

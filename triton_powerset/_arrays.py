@@ -1,5 +1,7 @@
 """NumPy arrays as tensors, without a copy wherever torch can describe their memory."""
 
+import inspect
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -39,9 +41,11 @@ def as_tensor(call: str, name: str, array: np.ndarray) -> Tensor:
 def also_for_arrays(function: Function) -> Function:
     """If the first argument is an array, all arrays are taken as tensors, and an array returns."""
 
+    first = next(iter(inspect.signature(function).parameters))
+
     @wrapper_of(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not (arguments and isinstance(arguments[0], np.ndarray)):
+        if not isinstance(arguments[0] if arguments else keywords.get(first), np.ndarray):
             return function(*arguments, **keywords)
 
         def converted(value: Any) -> Any:
@@ -49,9 +53,18 @@ def also_for_arrays(function: Function) -> Function:
             return as_tensor(function.__name__, "an argument", value) if is_array else value
 
         keywords = {name: converted(value) for name, value in keywords.items()}
-        return function(*map(converted, arguments), **keywords).numpy()
+        # NumPy has no bfloat16.
+        is_cast = torch.is_autocast_enabled("cpu")
+        with torch.autocast("cpu", enabled=False) if is_cast else nullcontext():
+            return as_array(function.__name__, function(*map(converted, arguments), **keywords))
 
     return call
+
+
+def as_array(call: str, result: Tensor) -> np.ndarray:
+    if result.requires_grad:
+        raise ValueError(f"{call}: an array cannot carry a gradient. Pass tensors only")
+    return result.numpy()
 
 
 def table(call: str, name: str, values: Any) -> Tensor:

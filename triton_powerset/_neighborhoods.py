@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
 from triton_powerset import _checks
-from triton_powerset._filtering import check_layer, conv
-from triton_powerset.ops.binding import are_plain
+from triton_powerset._filtering import conv
+from triton_powerset._operands import check_layer, out_of_range
 
 
 def neighborhood_conv(
@@ -29,6 +29,8 @@ def neighborhood_conv(
     _check_neighbors(x, neighbors, weight.shape[2])
     if x.ndim == 2:
         return neighborhood_conv(x[None], neighbors, weight, bias)[0]
+    if not len(neighbors):  # one tap that no vertex uses
+        neighbors, weight = pad(neighbors.long(), (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
     count = operator.index(neighbors.shape[1])
     lengths = _powers_of_two(count)
     # The first vertex is zeros. A half type's gradient is added up in single precision.
@@ -73,11 +75,8 @@ def _check_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> None:
             "a row for each tap of weight"
         )
     # Where values cannot be read, torch still refuses an index that is out of range.
-    is_captured = neighbors.is_cuda and torch.cuda.is_current_stream_capturing()
-    if are_plain(neighbors) and neighbors.numel() and not is_captured:
-        least, most = map(int, neighbors.long().aminmax())
-        if least < -1 or most >= x.shape[-1]:
-            raise ValueError(
-                f"{call}: neighbors holds {least if least < -1 else most}, but x has "
-                f"{x.shape[-1]} vertices, so it must hold -1 to {x.shape[-1] - 1}"
-            )
+    if (wrong := out_of_range(neighbors, -1, x.shape[-1])) is not None:
+        raise ValueError(
+            f"{call}: neighbors holds {wrong}, but x has {x.shape[-1]} vertices, "
+            f"so it must hold -1 to {x.shape[-1] - 1}"
+        )

@@ -17,10 +17,10 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def check_outputs(json: Path | str | None, plot: Path | None) -> None:
+def check_outputs(json: Path | None, plot: Path | None) -> None:
     """Before the run, so that no results are lost to a typing error."""
     for file in json, plot:
-        if file and (not Path(file).parent.is_dir() or Path(file).is_dir()):
+        if file and (not file.parent.is_dir() or file.is_dir()):
             raise ValueError(f"cannot write {file}: it must be a file in an existing folder")
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
         raise ValueError(f"--plot is {plot}, but must end in .png, .svg, .pdf or .jpg")

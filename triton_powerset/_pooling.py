@@ -12,13 +12,13 @@ from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.histogram import bump_sums
-from triton_powerset.ops.repeats import repeatable
+from triton_powerset.ops.replay import replayable
 
 Reduction = Literal["mean", "sum", "amax"]
 REDUCTIONS = get_args(Reduction)
 
 
-@repeatable
+@replayable
 def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
     """Keeps the sets with all of `elements` or none. They become one, in the smallest's place.
 
@@ -31,7 +31,7 @@ def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
     return pooling.merge_pool(x, sorted(merged), False)
 
 
-@repeatable
+@replayable
 def max_pool(x: Tensor, element: int = -1) -> Tensor:
     """`y[B] = max(x[B], x[B ∪ {element}])`. Ties and NaNs follow `torch.amax`.
 
@@ -42,7 +42,7 @@ def max_pool(x: Tensor, element: int = -1) -> Tensor:
     return pooling.max_pool(x, _checks.element("max_pool", "element", element, n))
 
 
-@repeatable
+@replayable
 def avg_pool(x: Tensor, element: int = -1) -> Tensor:
     """`y[B] = (x[B] + x[B ∪ {element}]) / 2`.
 
@@ -53,7 +53,7 @@ def avg_pool(x: Tensor, element: int = -1) -> Tensor:
     return pooling.pair_pool(x, element, [0.5, 0.5], False)
 
 
-@repeatable
+@replayable
 def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "difference") -> Tensor:
     """Adds the two halves of the spectrum along `element`, and transforms back.
 
@@ -68,7 +68,7 @@ def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "differenc
     return pooling.pair_pool(x, element, weights, False)
 
 
-@repeatable
+@replayable
 def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
     """`(..., n + 1)`: the mean, sum or maximum over the sets of each size.
 
@@ -102,7 +102,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     return (bump_sums(x, centers, widths) / 2**n).to(x.dtype)
 
 
-@repeatable
+@replayable
 def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
     """New element i is old element `order[i]`. Integers and bools keep their dtype.
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _capacity, _checks
+from triton_powerset._operands import out_of_range
 from triton_powerset.ops import sums
-from triton_powerset.ops.repeats import repeatable
+from triton_powerset.ops.replay import replayable
 
 
 def subset_index(elements: Iterable[int]) -> int:
@@ -41,11 +42,13 @@ def membership(indices: Tensor, n: int) -> Tensor:
     _checks.indices("membership", "indices", indices)
     n = _checks.integer("membership", "n", n, least=0)
     _capacity.addressable("membership", n)
+    if (wrong := out_of_range(indices, 0, 2**n)) is not None:
+        raise ValueError(f"membership: indices holds {wrong}, but n={n} needs 0 to {2**n - 1}")
     return indices.long()[..., None] & 1 << torch.arange(n, device=indices.device) != 0
 
 
 @_arrays.also_for_arrays
-@repeatable
+@replayable
 def subset_sums(values: Tensor) -> Tensor:
     """From `(..., n)` to `(..., 2^n)`: the sum of the values of each subset's elements.
 

@@ -39,7 +39,7 @@ class Split(NamedTuple):
         return Split(signals.reshape(len(signals), -1, signals.shape[-1]), labels.long().flatten())
 
     def cut(self, share: float = 0.2, seed: int | None = 0) -> "Task":
-        """Holds out a random `share` for testing. Without a seed, it is the last samples."""
+        """Holds out a random `share` for testing. With `seed=None` it is the last samples."""
         signals, labels = self.checked()
         count = len(labels)
         kept = count - round(count * _checks.real("cut", "share", share))
@@ -65,7 +65,14 @@ class Task(NamedTuple):
         return max(int(split.labels.max()) for split in self) + 1
 
     def checked(self) -> "Task":
-        return Task(*(Split(*split).checked() for split in self))
+        task = Task(*(Split(*split).checked() for split in self))
+        train, test = (tuple(split.signals.shape[1:]) for split in task)
+        if train != test:
+            raise ValueError(
+                f"training samples have the shape {train} and test samples have {test}, "
+                "but they need the same (channels, 2^n)"
+            )
+        return task
 
     def checksum(self) -> int:
         total = 0

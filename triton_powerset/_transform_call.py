@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from powerset_kernels.factors import Factor, Fold, compute_dtype
+from powerset_kernels.factors import Factor, Fold
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, INTEGERS
 from triton_powerset._subsets import subset_index
-from triton_powerset.ops import repeats
+from triton_powerset.ops import replay
 from triton_powerset.ops.binding import are_plain
 from triton_powerset.ops.fold import fold
 from triton_powerset.ops.kron import kron
@@ -38,10 +39,10 @@ def apply_factor(
     key = None
     is_usual = type(x) is Tensor and (out is None or out is x) and type(dim) is int
     if is_usual and elements is None and not (is_dynamo_compiling() or x.requires_grad):
-        # What `repeatable` does, in less time and in place too.
+        # What `replayable` does, in less time and in place too.
         key = factor, x.numel(), x.dtype, dim, scale, element_scale, out is None
-        for repeat in repeats.known.get(key, ()):
-            if (result := repeat(x)) is not None:
+        for recorded in replay.known.get(key, ()):
+            if (result := recorded(x)) is not None:
                 return result
     if isinstance(x, np.ndarray):
         options = factor, scale, element_scale, elements, name
@@ -60,7 +61,7 @@ def apply_factor(
     else:
         _check_out(call, x, out, dtype)
         run = partial(transform_into, x, out, factor, dim, mask, scale)
-    return repeats.learn(key, (x,), run) if key else run()
+    return replay.learn(key, (x,), run) if key else run()
 
 
 def apply_fold(
@@ -173,10 +174,7 @@ def _on_arrays(
 ) -> np.ndarray:
     signal = _arrays.as_tensor(call, name, x)
     if out is None:
-        result = apply(call, signal, dim, None, *options, torch.float64)
-        if result.requires_grad:
-            raise ValueError(f"{call}: an array cannot carry the factors' gradient. Pass a tensor")
-        return result.numpy()
+        return _arrays.as_array(call, apply(call, signal, dim, None, *options, torch.float64))
     if not isinstance(out, np.ndarray):
         raise TypeError(
             f"{call}: out is a {type(out).__name__}, but must be an array, as {name} is"

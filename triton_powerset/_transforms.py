@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
 from triton_powerset._transform_call import apply_factor, apply_fold, apply_table
 from triton_powerset.ops.binding import are_plain
-from triton_powerset.ops.repeats import repeatable
+from triton_powerset.ops.replay import replayable
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)
 Direction = Literal["subsets", "supersets"]
@@ -63,7 +63,7 @@ def mobius(
     return _folded("mobius", x, over, reduce, dim, out=out)
 
 
-@repeatable
+@replayable
 def _folded(call: str, x: Any, over: str, reduce: str, dim: int, *, out: Any) -> Any:
     return apply_fold(call, x, dim, out, reduce, int(over == "subsets"))
 
@@ -133,7 +133,7 @@ def frequency_response(
     return apply_factor("frequency_response", h, dim, out, SHIFTS[shift].response, name="h")
 
 
-@repeatable
+@replayable
 def apply_shift(
     x: Signal,
     elements: Iterable[int],
@@ -152,7 +152,7 @@ def apply_shift(
     return apply_factor("apply_shift", x, dim, out, SHIFTS[shift].matrix, elements=elements)
 
 
-@repeatable
+@replayable
 def kron_transform(x: Signal, factors: Any, *, dim: int = -1, out: Signal | None = None) -> Signal:
     """`y[A] = Σ x[B] · Π factors[i][i ∈ A, i ∈ B]`, differentiable in `x` and `factors`.
 

@@ -7,12 +7,6 @@ import torch
 Pair = tuple[int, int]
 # Entries are -1, 0 or 1. Rows are outputs, and index 0 is "element absent".
 Factor = tuple[Pair, Pair]
-# What a pooling multiplies the sets without and with its element by.
-Weights = tuple[float, float]
-# For a sum by element: the own weights of the n + 1 sizes of sets, and then the shared ones. A set
-# counts with its shared weight for all elements, and with its own too for those that it holds.
-# No weights at all stand for own weights of 1.
-SizeWeights = tuple[float, ...]
 
 
 class Fold(NamedTuple):
@@ -38,18 +32,13 @@ class Fold(NamedTuple):
 Action = Factor | Fold | torch.Tensor
 
 
+def for_elements(action: Action, low: int, high: int) -> Action:
+    return action[low:high] if isinstance(action, torch.Tensor) else action
+
+
 def transposed(factor: Factor) -> Factor:
     (a, b), (c, d) = factor
     return (a, c), (b, d)
-
-
-def compute_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The type in which kernels do arithmetic on values stored as `dtype`."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
-
-
-# From this many widths away, a bump is zero even in float64.
-BUMP_REACH = 28.0
 
 
 class Shift(NamedTuple):

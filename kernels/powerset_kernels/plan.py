@@ -65,7 +65,10 @@ def ceil_log2(value: int) -> int:
 
 def split_evenly(total: int, most: int) -> list[int]:
     """The fewest near-equal parts of at most `most`, larger first: `(7, 3)` gives 3, 2, 2."""
-    parts = ceil_div(total, most)
+    return split_into(total, ceil_div(total, most))
+
+
+def split_into(total: int, parts: int) -> list[int]:
     return [ceil_div(total - part, parts) for part in range(parts)]
 
 

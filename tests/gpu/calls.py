@@ -3,7 +3,7 @@
 import torch
 
 from powerset_kernels import gpu
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset._shifts import HADAMARD, SHIFTS
 
 

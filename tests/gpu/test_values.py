@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from powerset_kernels import gpu
-from powerset_kernels.factors import compute_dtype
 from powerset_kernels.gpu import convolution, diagonal, launch, pooling, transforms, tuning
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import TileLimits
 from triton_powerset import reference
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS, relative_error

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.functional import pad
 
-from powerset_kernels.factors import Action, Factor, Fold, transposed
+from powerset_kernels.factors import Action, Factor, Fold, for_elements, transposed
 from powerset_kernels.plan import ceil_div
 from triton_powerset.distributed._exchange import Exchange, InPieces, piece_bits
 from triton_powerset.distributed._shards import Shards, guarded
@@ -76,10 +76,10 @@ def _write(
     low, n = shards.low, shards.n
     share = 2.0 ** (min(math.frexp(scale)[1], 0) * (n - low) // max(n, 1))
     own = None if elements is None else elements & (1 << low) - 1
-    transforms.transform_into(x, out, _part(action, 0, low), shards.dim, own, scale / share)
+    transforms.transform_into(x, out, for_elements(action, 0, low), shards.dim, own, scale / share)
     top = shards.ranks - 1 if elements is None else elements >> low
     for piece in _pieces(out) if top else ():
-        piece.copy_(across_ranks(piece, shards, _part(action, low, n), top, share))
+        piece.copy_(across_ranks(piece, shards, for_elements(action, low, n), top, share))
 
 
 def _differentiable(shards: Shards, x: Tensor, action: Fold | Tensor) -> DTensor:
@@ -91,11 +91,13 @@ def _differentiable(shards: Shards, x: Tensor, action: Fold | Tensor) -> DTensor
         return shards.result(out)
 
     def top(piece: Tensor, action: Action = action) -> Tensor:
-        return across_ranks(piece, shards, _part(action, low, shards.n), shards.ranks - 1)
+        return across_ranks(piece, shards, for_elements(action, low, shards.n), shards.ranks - 1)
 
     if shards.ranks > 1:
         x = InPieces.apply(x.new_empty(x.shape), False, (_pieces, _pieces), top, x, *table)
-    return shards.result(_applied(x, _part(action, 0, low), shards.dim) if low else x.clone())
+    return shards.result(
+        _applied(x, for_elements(action, 0, low), shards.dim) if low else x.clone()
+    )
 
 
 def across_ranks(x: Tensor, shards: Shards, action: Action, top: int, scale: float = 1.0) -> Tensor:
@@ -115,7 +117,7 @@ def across_ranks(x: Tensor, shards: Shards, action: Action, top: int, scale: flo
         flat = torch.stack(
             [flat, Exchange.apply(flat[None], shards.group, *peers)[0]][:: 1 - 2 * side]
         )
-        flat, scale = _applied(flat, _part(action, bit, bit + 1), 0, None, scale)[side], 1.0
+        flat, scale = _applied(flat, for_elements(action, bit, bit + 1), 0, None, scale)[side], 1.0
     return flat.view(x.shape)
 
 
@@ -136,10 +138,6 @@ def _applied(
     if isinstance(action, Fold):
         return local_fold(x, *action, dim)
     return transforms.transform(x, action, dim, elements, scale, x.dtype)
-
-
-def _part(action: Action, low: int, high: int) -> Action:
-    return action[low:high] if isinstance(action, Tensor) else action
 
 
 def _pieces(x: Tensor) -> Sequence[Tensor]:

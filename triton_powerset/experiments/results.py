@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from triton_powerset._plotting import line_style
 from triton_powerset.experiments.training import Epoch, Recipe
 
 
@@ -77,7 +78,6 @@ def _curve_point(epoch: Epoch) -> dict[str, float]:
 
 def plot(cells: Sequence[Cell], split: str, file: Path) -> None:
     """A row for each task, a colour for each model and a line for each run."""
-    from matplotlib import colormaps
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -87,15 +87,14 @@ def plot(cells: Sequence[Cell], split: str, file: Path) -> None:
     rows = dict(zip(tasks, figure.subplots(len(tasks), 2, squeeze=False), strict=True))
     lines = {}
     for cell in cells:
-        index = models.index(cell.model)
-        color = colormaps["tab20"](2 * index % 20 + index // 10)
+        style = line_style(models.index(cell.model))
         for run in cell.runs.values():
             losses = [epoch.loss for epoch in run]
             scores = [100 * epoch.test_accuracy for epoch in run]
             for axes, curve in zip(rows[cell.task], (losses, scores), strict=True):
-                (lines[cell.model],) = axes.plot(range(1, len(run) + 1), curve, ".-", color=color)
+                (lines[cell.model],) = axes.plot(range(1, len(run) + 1), curve, **style)
                 if run[-1].diverged:
-                    lines["diverged"] = axes.axvline(len(run), color=color, linestyle=":")
+                    lines["diverged"] = axes.axvline(len(run), color=style["color"], linestyle=":")
     for task, row in rows.items():
         for axes, label in zip(row, ("training loss", f"{split} accuracy, %"), strict=True):
             axes.set(title=task, xlabel="epoch", ylabel=label)

@@ -60,7 +60,7 @@ def train(
     if checkpoint is not None:
         settings = {"data": task.checksum(), "seed": seed, "recipe": list(recipe[1:])}
         store = checkpoints.Checkpoint(
-            Path(checkpoint), settings, model, optimizer, test.signals[:8]
+            Path(checkpoint).expanduser(), settings, model, optimizer, test.signals[:8]
         )
         epochs = [Epoch(**stored) for stored in store.restore(recipe.epochs)]
     yield from epochs

@@ -31,9 +31,9 @@ class Game(NamedTuple):
             return self.v.dtype
         return torch.float64 if self.is_array else torch.get_default_dtype()
 
-    def centered(self, dtype: torch.dtype) -> Tensor:
-        """`v - v[∅]`, so that a large constant costs no precision."""
-        return self.v.to(dtype, copy=True).sub_(self.v[..., :1].to(dtype))
+    def centered(self) -> Tensor:
+        """`v - v[∅]` in float64, so that a large constant costs no precision."""
+        return self.v.to(torch.float64, copy=True).sub_(self.v[..., :1].double())
 
     def answer(self, result: Tensor) -> Any:
         result = result.to(self.dtype) if result.is_floating_point() else result

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-from triton_powerset._transforms import kron_transform, zeta
+from triton_powerset._transforms import kron_transform, mobius, zeta
 from triton_powerset.games._game import Game
 from triton_powerset.games._indices import IndexName, Rule, rule
 from triton_powerset.ops.binding import are_plain, untraced
@@ -76,18 +76,20 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
     _checks.choice("interactions", "index", index, get_args(IndexName))
     if not 1 <= (order := _checks.integer("interactions", "order", order)) <= game.n:
         raise ValueError(f"interactions: order is {order}, but must be from 1 to n={game.n}")
-    centered = game.centered(torch.float64)
-    if game.n <= _DENSE_ELEMENTS and are_plain(centered.detach()):
-        scores = centered @ _matrix(index, game.n, order, centered.device)
+    if game.n <= _DENSE_ELEMENTS and are_plain(game.v.detach()):
+        # By way of differences, so that an element without any effect gets exact zeros.
+        scores = mobius(game.v.double()) @ _matrix(index, game.n, order, game.v.device)
     else:
-        scores = _scores(centered, index, game.n, order)
+        scores = _scores(game.centered(), index, game.n, order)
     return Interactions(game.answer(scores), game.n, order, index)
 
 
 @functools.cache
 def _matrix(index: str, n: int, order: int, device: torch.device) -> Tensor:
+    """Row T has the scores of the game that is 1 at the supersets of T."""
     with torch.inference_mode(False):  # a later call may have to save it for a gradient
-        return _scores(torch.eye(2**n, dtype=torch.float64, device=device), index, n, order)
+        games = zeta(torch.eye(2**n, dtype=torch.float64, device=device))
+        return _scores(games - games[:, :1], index, n, order)
 
 
 def _scores(centered: Tensor, index: str, n: int, order: int) -> Tensor:

@@ -9,11 +9,11 @@ from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import Signal, hadamard
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size
-from triton_powerset.ops.repeats import repeatable
+from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.sums import element_sums
 
 
-@repeatable
+@replayable
 def shapley_values(v: Signal) -> Signal:
     """`(..., n)`: what each element adds, on average over all orders of joining.
 
@@ -27,7 +27,7 @@ def shapley_values(v: Signal) -> Signal:
     return _mean_gains(game, after, after[::-1])
 
 
-@repeatable
+@replayable
 def banzhaf_values(v: Signal) -> Signal:
     """`(..., n)`: what each element adds, on average over all sets of the others.
 
@@ -54,7 +54,7 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    centered = game.centered(torch.float64)
+    centered = game.centered()
     if game.v.dtype == torch.float64:
         # The shares do not depend on the scale, and on this one the squares stay in range.
         largest = centered.detach().abs().amax(-1, keepdim=True)

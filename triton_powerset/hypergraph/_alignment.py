@@ -23,10 +23,15 @@ def vertex_patterns(w: Tensor) -> Tensor:
     n = _checks.ground_set("vertex_patterns", w, name="w")
     if n == 0:
         return w[..., :0, None]
-    real = w if w.is_floating_point() else w.double()
-    halves = (real.unflatten(-1, (2 ** (n - 1 - e), 2, 2**e))[..., 1, :] for e in range(n))
-    counts = torch.stack([cardinality_pool(half.flatten(-2), "sum") for half in halves], -2)
-    return torch.nn.functional.pad(counts if real is w else counts.long(), (1, 0))
+    if w.is_floating_point():
+        halves = (w.unflatten(-1, (2 ** (n - 1 - e), 2, 2**e))[..., 1, :] for e in range(n))
+        counts = torch.stack([cardinality_pool(half.flatten(-2), "sum") for half in halves], -2)
+        return torch.nn.functional.pad(counts, (1, 0))
+    # float64 adds up 22 bits at a time exactly.
+    whole = w.long()
+    digits = torch.stack([whole & 2**22 - 1, whole >> 22 & 2**22 - 1, whole >> 44])
+    low, middle, high = vertex_patterns(digits.double()).long()
+    return low + (middle << 22) + (high << 44)
 
 
 def align(w: Tensor, template: Tensor | None = None) -> Tensor:

@@ -40,7 +40,7 @@ def vertex_list(call: str, name: str, vertices: Any) -> list[Any]:
     return listed
 
 
-def ground_set(call: str, name: str, vertices: Any) -> list[Any]:
+def distinct_vertices(call: str, name: str, vertices: Any) -> list[Any]:
     listed = vertex_list(call, name, vertices)
     if len(set(listed)) < len(listed):
         raise ValueError(f"{call}: {name} is {listed}, but must name no vertex twice")

@@ -21,7 +21,7 @@ def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tenso
     >>> tp.hypergraph.weights([["a", "b"], ["b"], ["b", "a"]], ["a", "b"])
     tensor([0., 0., 1., 2.])
     """
-    listed = _incidence.ground_set("weights", "vertices", vertices)
+    listed = _incidence.distinct_vertices("weights", "vertices", vertices)
     bits = {vertex: 1 << element for element, vertex in enumerate(listed)}
     try:
         masks = [sum({bits[v] for v in edge}) for edge in _incidence.edge_lists("weights", edges)]
@@ -95,7 +95,7 @@ def induced(edges: Edges, vertex_sets: Edges) -> Tensor:
             [0., 1., 0., 1.]])
     """
     sets = [
-        _incidence.ground_set("induced", "an entry of vertex_sets", vertices)
+        _incidence.distinct_vertices("induced", "an entry of vertex_sets", vertices)
         for vertices in _incidence.rows("induced", "vertex_sets", vertex_sets)
     ]
     sizes = sorted({len(vertices) for vertices in sets})

@@ -6,7 +6,7 @@ from itertools import cycle
 import torch
 from torch import Tensor, nn
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset import _checks
 from triton_powerset._pooling import cardinality_pool
 from triton_powerset._shifts import ShiftName

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from triton_powerset import _checks, _pooling
 from triton_powerset._shifts import SHIFTS, ShiftName
-from triton_powerset.nn._conv import Device
+from triton_powerset.nn._base import Device
 
 
 class _Pooling(nn.Module):

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from triton_powerset import _checks
-from triton_powerset.nn._conv import Device, PowersetConv
+from triton_powerset.nn._base import Device
+from triton_powerset.nn._conv import PowersetConv
 
 Activation = Callable[[Tensor], Tensor]
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset import _capacity, _checks
 from triton_powerset._subsets import subset_sums
-from triton_powerset.nn._conv import Device
+from triton_powerset.nn._base import Device
 
 
 class SetLinear(nn.Module):

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
 from triton_powerset._shifts import ShiftName
-from triton_powerset.nn._conv import Device, _Filter
+from triton_powerset.nn._base import Device, Filter
 
 Operator = Literal["adjacency", "laplacian", "kipf"]
 
 
-class SymmetricConv(_Filter):
+class SymmetricConv(Filter):
     """`tp.conv` in which all taps of k elements share `weight[:, :, k]`.
 
     >>> tp.nn.SymmetricConv(2, 3, n=10, hops=2).weight.shape
@@ -75,7 +75,7 @@ class SymmetricConv(_Filter):
         return f"{super()._options()}, hops={self.hops}, relu={self.relu}"
 
 
-class HypercubeConv(_Filter):
+class HypercubeConv(Filter):
     """`y = bias + Σ weight[:, :, k] · S^k x` for k up to `order`.
 
     With A the adjacency matrix of the hypercube, whose edges join the sets that differ by one

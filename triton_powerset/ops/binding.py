@@ -98,9 +98,11 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
     def call(*arguments: Any) -> Tensor:
         if not _are_ordinary(arguments[:tensor_count]):
             return (sharding.rule(name) if is_distributed(arguments[0]) else op)(*arguments)
-        if torch.is_grad_enabled() and _any_requires_grad(*arguments[:tensor_count]):
-            return record_directly(*arguments)
-        return run_directly(*arguments)
+        if not (torch.is_grad_enabled() and _any_requires_grad(*arguments[:tensor_count])):
+            return run_directly(*arguments)
+        # Around inference mode, the dispatcher decides whether autograd sees the call.
+        is_inference = torch.is_inference_mode_enabled() or arguments[0].is_inference()
+        return (op if is_inference else record_directly)(*arguments)
 
     return call
 
@@ -199,6 +201,10 @@ def alike(*plain: Tensor) -> Callable[..., bool]:
     }
     check = TensorGuards(*plain, **layouts).check  # type: ignore[call-arg, arg-type]
     return lambda *tensors: not _is_watched() and check(*tensors)
+
+
+def was_changed(tensor: Tensor) -> bool:
+    return tensor._version > 0
 
 
 def _is_watched() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, register
 from triton_powerset.ops.rules import AlongLastAxis

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, view_as_complex
 
-from powerset_kernels.factors import Fold, compute_dtype
+from powerset_kernels.factors import Fold
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.layouts import run_transform

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import BLOCK_BITS
 from triton_powerset.ops.binding import Gradients, Primitive, register
 from triton_powerset.ops.sharding import with_rule

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.conv import conv_weight_gradient
 from triton_powerset.ops.layouts import run_transform
@@ -17,6 +17,8 @@ from triton_powerset.ops.transform import kernel_table
 
 # The gradients of this many factors come from one Gram matrix, and so from one trip through memory.
 _LEAF_ELEMENTS = 4
+# A longer signal is widened to float64 in pieces.
+_WHOLE_VALUES, _PIECES = 1 << 19, 8
 
 
 class Kron(Primitive):
@@ -99,7 +101,11 @@ def _factor_gradient(gradient: Tensor, x: Tensor, factors: Tensor) -> Tensor:
 def _gram(a: Tensor, b: Tensor) -> Tensor:
     """`Σ a[r, j, s] · conj(b[r, k, s])` in double precision: a 0-hop filter's gradient."""
     if not a.is_complex():
-        return conv_weight_gradient(a, b, "difference", 0)[..., 0].double()
+        # Factors of mixed signs cancel most of it, so even the products are in double precision.
+        count, axis = _PIECES if a.numel() > _WHOLE_VALUES else 1, 2 * (a.shape[2] >= _PIECES)
+        pieces = zip(a.tensor_split(count, axis), b.tensor_split(count, axis), strict=True)
+        sums = [conv_weight_gradient(u.double(), v.double(), "difference", 0) for u, v in pieces]
+        return torch.cat(sums, -1).sum(-1)
     parts = _gram(*(torch.cat([each.real, each.imag], 1) for each in (a, b)))
     (rr, ri), (ir, ii) = (half.chunk(2, 1) for half in parts.chunk(2))
     return torch.complex(rr + ii, ir - ri)

@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Action
+from powerset_kernels.factors import Action, for_elements
 from powerset_kernels.plan import TileLimits, plan_passes, plan_steps
 from triton_powerset.ops.memory import is_file_backed
 
@@ -65,7 +65,7 @@ def _run_in_blocks(
     most = min(max(most, (1 << BLOCK_BYTE_LIMITS.preferred) // out.itemsize), out.numel())
     buffer = kernels.prepare_output(out.new_empty(most))
     for (low_bit, bits, _, _), _, _, share in plan_steps(passes, out.numel(), out.numel(), scale):
-        part = factor[low_bit : low_bit + bits] if isinstance(factor, Tensor) else factor
+        part = for_elements(factor, low_bit, low_bit + bits)
         chosen = None if elements is None else elements >> low_bit
         axes = dim, (-1, 1 << bits, 1 << low_bit)
         for source, destination in _blocks(x.unflatten(*axes), out.unflatten(*axes), dim + 1, most):

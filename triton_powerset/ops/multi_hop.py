@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor, Shift, compute_dtype, transposed
-from powerset_kernels.plan import ceil_div, ceil_log2
+from powerset_kernels.factors import Factor, Shift, transposed
+from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.plan import ceil_log2, split_into
 from triton_powerset._shifts import spectrum_dtype
 from triton_powerset._taps import tap_masks
 from triton_powerset.ops.layouts import run_transform
@@ -123,20 +124,17 @@ def _unions(x: Tensor, out_channels: int, hops: int) -> list[_Union]:
 
     def cost(count: int) -> int:
         signals = batch * length * (pairs + _SIGNAL_COST * (in_channels + out_channels))
-        response = _RESPONSE_COST * pairs << sum(_widths(n, count)[:hops])
+        response = _RESPONSE_COST * pairs << sum(split_into(n, count)[:hops])
         return math.comb(count, hops) * (signals + response)
 
     return _plan(n, hops, min(range(hops, n + 1), key=cost), x.device)
 
 
-def _widths(n: int, count: int) -> list[int]:
-    return [ceil_div(n - group, count) for group in range(count)]
-
-
-@functools.lru_cache(maxsize=32)
+# Never evicted, because a captured graph may hold the addresses.
+@functools.cache
 def _plan(n: int, hops: int, count: int, device: torch.device) -> list[_Union]:
     """Each tap goes to the first union that holds it."""
-    widths, unions = _widths(n, count), []
+    widths, unions = split_into(n, count), []
     lows = list(accumulate(widths, initial=0))
     masks = tap_masks(n, hops)
     is_free = np.ones(len(masks), bool)

@@ -11,6 +11,7 @@ from powerset_kernels.plan import ceil_log2
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.rules import AlongLastAxis, batched_alike
 
+# The largest tile of either backend's permutation.
 _TILE_ELEMENTS = 12
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Action, Factor, Fold, compute_dtype, transposed
+from powerset_kernels.factors import Action, Factor, Fold, transposed
+from powerset_kernels.numerics import compute_dtype
 from triton_powerset._checks import is_distributed
 from triton_powerset.ops import binding, sharding
 from triton_powerset.ops.backend import kernels_for

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from triton_powerset import _capacity
 from triton_powerset._contract import relative_error
+from triton_powerset.profiling.timing import Call
 from triton_powerset.profiling.workloads import Numbers, Shapes, Workload, workloads
-
-Call = Callable[[], object]
 
 _LAYER_CHANNELS = 32
 # With no batch given, signals have at least this many values in all.
@@ -109,9 +108,9 @@ class Case:
         return _capacity.shortage(copies * values * self.dtype.itemsize, self.device)
 
     def ours(self) -> Call:
-        if self.in_place:
-            fast, operands = self.workload.fast, self.operands
-            return lambda: fast(*operands, out=operands[0])
+        if self.in_place:  # its values soon overflow, so the others must not share them
+            fast, (own, *rest) = self.workload.fast, replace(self).operands
+            return (lambda: fast(own, *rest, out=own)) if rest else lambda: fast(own, out=own)
         return self.timed(self.workload.fast)
 
     def copy(self) -> Call:
@@ -134,7 +133,9 @@ class Case:
     def checked_error(self) -> float:
         """The worst error of the values and gradients, against plain PyTorch in float64."""
         wide = [t.detach().to(self._wide).requires_grad_(self.backward) for t in self.operands]
-        actual = self._results(self.workload.fast, self.operands)
+        actual = (
+            [self.ours()()] if self.in_place else self._results(self.workload.fast, self.operands)
+        )
         exact = self._results(self.workload.plain, wide)
         errors = [relative_error(*pair) for pair in zip(actual, exact, strict=True)]
         limit = self.workload.limits.get(actual[0].dtype.to_real(), 0)

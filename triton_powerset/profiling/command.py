@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-from pathlib import Path
 
 import torch
 from tqdm import tqdm
@@ -35,11 +34,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--backward", action="store_true", help="time forward and backward together")
     mode.add_argument("--in-place", action="store_true", help="time transforms with out=x")
     add("--json", nargs="?", const="-", metavar="FILE", help="print JSON, or also save it to FILE")
-    add("--plot", type=Path, metavar="FILE", help="save a plot, such as speed.png")
+    add("--plot", type=_options.path, metavar="FILE", help="save a plot, such as speed.png")
 
 
 def run(options: argparse.Namespace) -> None:
-    _options.check_outputs(None if options.json == "-" else options.json, options.plot)
+    _options.check_outputs(
+        None if options.json in (None, "-") else _options.path(options.json), options.plot
+    )
     available = workloads()
     if options.in_place:
         available = {
@@ -107,6 +108,6 @@ def _publish(measurements: list[Measurement], options: argparse.Namespace) -> No
     document = json.dumps({**settings, "results": results}, indent=2)
     print(document if options.json == "-" else "\n".join([title, *report.tables(measurements)]))
     if options.json and options.json != "-":
-        Path(options.json).write_text(document + "\n")
+        _options.path(options.json).write_text(document + "\n")
     if options.plot:
         report.plot(measurements, title, options.plot)

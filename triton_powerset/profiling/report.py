@@ -5,6 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from triton_powerset._plotting import line_style
+
 
 class Measurement(NamedTuple):
     op: str
@@ -57,11 +59,12 @@ def duration(seconds: float) -> str:
 
 
 def plot(measurements: Sequence[Measurement], title: str, file: Path) -> None:
-    from matplotlib import colormaps
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(11, 4), layout="constrained")
+    figure = Figure(
+        figsize=(11 + 2 * (len({row.op for row in measurements}) // 16), 4), layout="constrained"
+    )
     labels = {
         "elements_per_second": "elements per second",
         "ratio_to_copy": "time over a copy's time",
@@ -70,11 +73,12 @@ def plot(measurements: Sequence[Measurement], title: str, file: Path) -> None:
     for axes, (field, label) in zip(figure.subplots(1, 3), labels.items(), strict=True):
         for index, (op, rows) in enumerate(groupby(measurements, key=lambda row: row.op)):
             points = {row.n: getattr(row, field) for row in rows if getattr(row, field)}
-            color = colormaps["tab20"](2 * index % 20 + index // 10)
-            axes.plot(list(points), list(points.values()), ".-", label=op, color=color)
+            axes.plot(list(points), list(points.values()), label=op, **line_style(index))
         axes.set(xlabel="elements in the ground set, n", ylabel=label, yscale="log")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3, which="both")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside right center", ncols=1 + index // 16
+    )
     figure.suptitle(title)
     figure.savefig(file, dpi=110)

@@ -6,12 +6,13 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from triton_powerset.profiling.case import Call
+Call = Callable[[], Any]
 
 _ROUNDS = 3
 _SHORTEST_SAMPLE = 50e-6

@@ -27,7 +27,7 @@ class Workload(NamedTuple):
     plain: Callable[..., Tensor]
     # (n, channels) -> the shapes of the operands after the signal
     parameters: Callable[[int, int], Shapes] = lambda n, channels: []
-    kind: Literal["transform", "layer", "filter", "readout", "pooling"] = "pooling"
+    kind: Literal["transform", "layer", "other", "pooling"] = "pooling"
     least_n: int = 0
     copies: int = 1  # of the operands, in the result and the workspace
     plain_copies: int = 3  # what the plain form needs beyond that
@@ -133,7 +133,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             shifted(tp.convolve),
             shifted(plain.convolve),
             lambda n, channels: [(channels, 2**n)],
-            kind="filter",
+            kind="other",
             copies=8,
             numbers=_ANY,
         ),
@@ -141,38 +141,38 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             tp.subset_convolve,
             plain.subset_convolve,
             lambda n, channels: [(channels, 2**n)],
-            kind="filter",
+            kind="other",
             copies=100,
             numbers=("float", "complex"),
         ),
         "matched_pattern": Workload(
             lambda h: shifted(tp.matched_pattern)(h, range(0, plain.elements(h), 2)),
             lambda h: shifted(plain.matched_pattern)(h, range(0, plain.elements(h), 2)),
-            kind="filter",
+            kind="other",
             copies=8,
         ),
         "subset_sums": Workload(
             tp.subset_sums, plain.subset_sums, numbers=_ANY, length=lambda n: n, least_n=1
         ),
         "shapley_values": Workload(
-            tp.games.shapley_values, plain.shapley_values, kind="readout", least_n=1
+            tp.games.shapley_values, plain.shapley_values, kind="other", least_n=1
         ),
         "banzhaf_values": Workload(
-            tp.games.banzhaf_values, plain.banzhaf_values, kind="readout", least_n=1
+            tp.games.banzhaf_values, plain.banzhaf_values, kind="other", least_n=1
         ),
         "interactions": Workload(
             lambda v: tp.games.interactions(v).scores,
             plain.pair_interactions,
-            kind="readout",
+            kind="other",
             least_n=2,
             copies=6,
         ),
         "energy_by_order": Workload(
-            tp.games.energy_by_order, plain.energy_by_order, kind="readout", least_n=2, copies=4
+            tp.games.energy_by_order, plain.energy_by_order, kind="other", least_n=2, copies=4
         ),
-        "cut": Workload(tp.hypergraph.cut, plain.cut, kind="filter", copies=8, numbers=_ANY),
+        "cut": Workload(tp.hypergraph.cut, plain.cut, kind="other", copies=8, numbers=_ANY),
         "vertex_patterns": Workload(
-            tp.hypergraph.vertex_patterns, plain.vertex_patterns, kind="readout", least_n=1
+            tp.hypergraph.vertex_patterns, plain.vertex_patterns, kind="other", least_n=1
         ),
         "diagonal_filter": Workload(
             tp.diagonal_filter,
@@ -194,7 +194,7 @@ def workloads(shift: str = "difference") -> dict[str, Workload]:
             _with_positive_widths(tp.histogram_pool),
             _with_positive_widths(plain.histogram_pool),
             lambda n, channels: [(channels, 8)] * 2,
-            kind="readout",
+            kind="other",
             plain_copies=64,
         ),
         "neighborhood_conv": Workload(

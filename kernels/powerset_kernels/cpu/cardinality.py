@@ -11,7 +11,7 @@ from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
 
 

@@ -11,7 +11,8 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum
 from powerset_kernels.cpu.vector import Products, Vector
-from powerset_kernels.factors import Shift, compute_dtype
+from powerset_kernels.factors import Shift
+from powerset_kernels.numerics import compute_dtype
 
 
 def scratch_values(tile: ConvTile, in_channels: int, out_channels: int) -> int:

@@ -11,7 +11,8 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum
 from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
-from powerset_kernels.factors import Factor, Shift, compute_dtype, transposed
+from powerset_kernels.factors import Factor, Shift, transposed
+from powerset_kernels.numerics import compute_dtype
 
 # Vectors that are added up in the compute type before the sum moves on to float64.
 _SUM_VECTORS = 32

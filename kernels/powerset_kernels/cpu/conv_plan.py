@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.factors import Shift, compute_dtype
+from powerset_kernels.factors import Shift
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import TileLimits, ceil_log2, plan_passes, split_evenly
 
 # Of the input and output tiles together, which stay in the level-2 cache.

@@ -13,7 +13,7 @@ from powerset_kernels.cpu.memory import prepare_output
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop, minimum, when
 from powerset_kernels.cpu.vector import Accumulator, Products, Vector
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 
 _OPERATIONS_PER_RESPONSE = 8
 # This many sums run side by side, so that none waits for its last addition.

@@ -8,7 +8,8 @@ import torch
 from powerset_kernels.cpu import conv_forward, conv_gradient, conv_responses, target
 from powerset_kernels.cpu.conv_plan import ConvPlan, for_gradient, plan_conv
 from powerset_kernels.cpu.memory import prepare_output
-from powerset_kernels.factors import Shift, compute_dtype
+from powerset_kernels.factors import Shift
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_div, ceil_log2
 
 # The weight gradient is split by shape alone, so the number of threads does not change its bits.

@@ -10,7 +10,7 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum, whole_or_partial
 from powerset_kernels.cpu.vector import Products, Vector, where
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_div, ceil_log2
 
 # A task takes a cache line of positions from blocks of this many rows, columns and terms.

@@ -12,7 +12,7 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Accumulator, Vector, sum_lanes, where
-from powerset_kernels.factors import BUMP_REACH, compute_dtype
+from powerset_kernels.numerics import BUMP_REACH, compute_dtype
 
 _OPERATIONS_PER_BUMP = 20
 

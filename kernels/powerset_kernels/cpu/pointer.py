@@ -17,7 +17,7 @@ from powerset_kernels.cpu.vector import (
     type_suffix,
     where,
 )
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 
 _I32 = ir.IntType(32)
 

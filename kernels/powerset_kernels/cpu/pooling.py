@@ -10,7 +10,7 @@ from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Kernel, Share, kern
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, insert_zero_bits, loop, minimum, remove_bit
 from powerset_kernels.cpu.vector import Vector, lane_flags, where
-from powerset_kernels.factors import Weights
+from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_div
 
 

@@ -42,7 +42,6 @@ class Int:
     __lshift__ = _operator("shl")
     __rlshift__ = _operator("shl", reflected=True)
     __rshift__ = _operator("lshr")
-    __rrshift__ = _operator("lshr", reflected=True)
 
     def __lt__(self, other: "Index") -> "Flag":
         return Flag(builder().icmp_signed("<", self.ir, as_int(other).ir))
@@ -68,9 +67,6 @@ class Flag:
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time condition needs `when` or `where`, not `if`")
-
-    def __invert__(self) -> "Flag":
-        return Flag(builder().not_(self.ir))
 
 
 def as_int(value: Index) -> Int:

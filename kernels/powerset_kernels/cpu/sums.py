@@ -10,7 +10,7 @@ from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kerne
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop, when
 from powerset_kernels.cpu.vector import Accumulator, Vector, lane_flags, sum_lanes, where
-from powerset_kernels.factors import SizeWeights, compute_dtype
+from powerset_kernels.numerics import SizeWeights, compute_dtype
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 
 

@@ -5,7 +5,7 @@ import platform
 import torch
 from numba.core import codegen, config
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 
 _features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _FEATURES = set(_features.split(","))

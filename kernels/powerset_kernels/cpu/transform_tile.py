@@ -12,7 +12,8 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, when, whole_or_partial
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.factors import Factor, Fold, compute_dtype
+from powerset_kernels.factors import Factor, Fold
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import Pass, ceil_div, ceil_log2, split_evenly
 
 # Rows a power of two apart share one cache set, and a level-1 cache has as few as 8 ways.

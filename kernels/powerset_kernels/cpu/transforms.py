@@ -6,7 +6,8 @@ import torch
 
 from powerset_kernels.cpu.launch import Kernel
 from powerset_kernels.cpu.transform_tile import Tile, transform_pass
-from powerset_kernels.factors import Action, Factor, Fold, compute_dtype
+from powerset_kernels.factors import Action, Factor, Fold
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import Pass, Step, TileLimits, plan_passes, plan_steps
 
 # In bytes: these tiles fit any level-2 cache, and a thread's chunk its share of the level-3 cache.

@@ -12,8 +12,6 @@ from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import quotient, set_size, widened
 from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
-# One warp reduces a tile, so that no totals go through shared memory.
-_WARP_LOAD_BITS = 7
 _SPREAD_TILE_BITS = 12
 
 
@@ -47,8 +45,8 @@ def _reduce_launch(
         block_stride=strides[0],
         size_stride=strides[1],
         ROWS=rows,
-        LOW=min(bits, _WARP_LOAD_BITS),
-        HIGH=max(bits - _WARP_LOAD_BITS, 0),
+        LOW=min(bits, device.WARP_LOAD_BITS),
+        HIGH=max(bits - device.WARP_LOAD_BITS, 0),
         MAXIMUM=reduce == "amax",
         COUNTS=tuple(math.comb(bits, size) for size in range(bits + 1))
         if reduce == "mean"

@@ -8,13 +8,16 @@ import torch
 import triton
 import triton.language as tl
 
-from powerset_kernels.factors import compute_dtype
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
 
 # Triton decides this for each kernel as it is imported, so later changes have no effect.
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 # The widest access that one thread can make.
 VECTOR_BYTES = 16
+# A reduction gives a whole block to one warp, so that no totals go through shared memory. The warp
+# loads the sets of this many elements at a time.
+WARP_LOAD_BITS = 7
 
 
 class Device(NamedTuple):

@@ -11,14 +11,14 @@ import torch
 import triton
 import triton.language as tl
 
-from powerset_kernels.factors import BUMP_REACH
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import loop, store, widened
-from powerset_kernels.plan import ceil_div
+from powerset_kernels.numerics import BUMP_REACH
+from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
 # One warp keeps a tile in registers for all bins, so that no totals go through shared memory.
-_TILE = 1024
+_TILE = 1 << BLOCK_BITS
 _FARTHEST = tl.constexpr(BUMP_REACH)
 
 

@@ -11,10 +11,10 @@ import torch
 import triton
 import triton.language as tl
 
-from powerset_kernels.factors import Weights
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import insert_zero_bit, join_bit, split_bit, store
+from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_div
 
 TILE_ROWS = 512

@@ -7,14 +7,11 @@ import torch
 import triton
 import triton.language as tl
 
-from powerset_kernels.factors import SizeWeights, compute_dtype
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import set_size, store
+from powerset_kernels.numerics import SizeWeights, compute_dtype
 from powerset_kernels.plan import BLOCK_BITS, ceil_div, ceil_log2
-
-# One warp has a tile, so that no totals go through shared memory. It loads this many at a time.
-_WARP_LOAD_BITS = 7
 
 
 def element_sums(x: torch.Tensor, out: torch.Tensor, weights: SizeWeights, centered: bool) -> None:
@@ -68,8 +65,8 @@ def _launch(
         N=n,
         COLUMNS=columns,
         ROWS=rows,
-        LOW=min(bits, _WARP_LOAD_BITS),
-        HIGH=max(bits - _WARP_LOAD_BITS, 0),
+        LOW=min(bits, device.WARP_LOAD_BITS),
+        HIGH=max(bits - device.WARP_LOAD_BITS, 0),
         CENTERED=centered,
         COMPUTE=device.compute_type(kind[0]),
     )

@@ -18,17 +18,17 @@ from triton_powerset.ops.backend import forced_backend, kernels_for
 from triton_powerset.ops.memory import check_writable
 
 # (*tensors) -> the result, or None if they are not like those of the recorded call.
-Repeat = Callable[..., Tensor | None]
+Replay = Callable[..., Tensor | None]
 
 _LARGEST_BYTES = 1 << 24
 _MOST_KEYS = 1024
 _MOST_LAYOUTS = 4  # for one key
 _TENSORS = Tensor, torch.nn.Parameter
 _SCALARS = {int, str, bool, float, type(None), range}
-known: dict[Hashable, list[Repeat]] = {}
+known: dict[Hashable, list[Replay]] = {}
 
 
-def repeatable(function: Function) -> Function:
+def replayable(function: Function) -> Function:
     """For a function whose launches depend on its options and layouts alone, and on no values."""
 
     @wrapper_of(function)
@@ -47,8 +47,8 @@ def repeatable(function: Function) -> Function:
                 parts.append(tuple(value))
             else:
                 return function(*arguments, **keywords)
-        for repeat in known.get(key := tuple(parts), ()):
-            if (result := repeat(*tensors)) is not None:
+        for replay in known.get(key := tuple(parts), ()):
+            if (result := replay(*tensors)) is not None:
                 return result
         return learn(key, tensors, partial(function, *arguments, **keywords))
 
@@ -59,19 +59,20 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
     """Makes a call, and records it if `key` has come before. It may overwrite a lone tensor."""
     if not (tensors and tensors[0].is_cpu):
         return call()
-    if (repeats := known.get(key)) is None:
+    if (replays := known.get(key)) is None:
         if len(known) >= _MOST_KEYS:
             known.clear()
         known[key] = []
-    if repeats is None or len(repeats) >= _MOST_LAYOUTS or not _is_simple(tensors):
+    if replays is None or len(replays) >= _MOST_LAYOUTS or not _is_simple(tensors):
         return call()
     recording = kernels_for(tensors[0]).Recording()
     # Outside inference mode, the version of an output shows whether torch wrote to it.
     with torch.inference_mode(False), torch.no_grad(), recording:
         result = call()
     build = _in_place if result is tensors[0] else _allocating
-    repeats.append(build(recording, tensors, result) or _never)
-    return result
+    replays.append(build(recording, tensors, result) or _never)
+    is_inferred = build is _allocating and torch.is_inference_mode_enabled()
+    return result.clone() if is_inferred and isinstance(result, Tensor) else result
 
 
 def _is_simple(tensors: Sequence[Tensor]) -> bool:
@@ -85,11 +86,11 @@ def _never(*_: Tensor) -> None:
     return None
 
 
-def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Repeat | None:
+def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Replay | None:
     run, is_alike = recording.on_addresses_of(tensors), binding.alike(*tensors)
     mark_changed = binding.mark_changed
 
-    def repeat(x: Tensor) -> Tensor | None:
+    def replay(x: Tensor) -> Tensor | None:
         if not is_alike(x) or forced_backend():
             return None
         if not x.untyped_storage().resizable():
@@ -98,11 +99,11 @@ def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Repeat | 
         run(x.data_ptr())
         return x
 
-    return run and repeat
+    return run and replay
 
 
-def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Repeat | None:
-    if not isinstance(result, Tensor) or any(output._version for output in recording.outputs):
+def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Replay | None:
+    if not isinstance(result, Tensor) or any(map(binding.was_changed, recording.outputs)):
         return None
     # The default dtype, which may change, decides what integers become.
     if result.dtype != tensors[0].dtype and result.is_floating_point():
@@ -114,7 +115,7 @@ def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Re
     kernels, address_of = kernels_for(result), Tensor.data_ptr
     *new_buffers, new_result = (_allocator(kernels, each) for each in (*buffers, result))
 
-    def repeat(*tensors: Tensor) -> Tensor | None:
+    def replay(*tensors: Tensor) -> Tensor | None:
         if not is_alike(*tensors) or forced_backend():
             return None
         if new_buffers:
@@ -123,7 +124,7 @@ def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Re
         run(*map(address_of, tensors), result.data_ptr())
         return result
 
-    return run and repeat
+    return run and replay
 
 
 def _is_all_of(output: Tensor, result: Tensor) -> bool:

@@ -6,14 +6,14 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import triton_powerset as tp
-from triton_powerset.ops import repeats
+from triton_powerset.ops import replay
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.workloads import workloads
 
 
 @pytest.fixture
 def x(monkeypatch):
-    monkeypatch.setattr(repeats, "known", {})
+    monkeypatch.setattr(replay, "known", {})
     x = torch.randint(9, (4, 4)).float()
     for _ in range(2):
         tp.zeta(x)
@@ -23,7 +23,7 @@ def x(monkeypatch):
 
 
 def replayed():
-    return sum(repeat is not repeats._never for each in repeats.known.values() for repeat in each)
+    return sum(call is not replay._never for calls in replay.known.values() for call in calls)
 
 
 def exact(x):
@@ -97,10 +97,11 @@ def test_bad_input(x):
 def test_every_op_on_new_values(monkeypatch, op, n, dtype):
     case = Case(op, n, torch.device("cpu"), dtype, batch=2, channels=2)
     fast, others = case.workload.fast, [each.flip(-1).contiguous() for each in case.operands]
-    monkeypatch.setattr(repeats, "known", {})
+    monkeypatch.setattr(replay, "known", {})
     expected = fast(*others)
     with torch.inference_mode():
         results = [fast(*operands) for operands in (case.operands, case.operands, others, others)]
+    assert all(result.is_inference() for result in results)
     assert torch.equal(results[2], expected)
     assert len({result.data_ptr() for result in results}) == 4
 
