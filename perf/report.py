@@ -15,7 +15,9 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from perf.report_tables import TABLES, saved_rows
+import psutil
+
+from perf.report_tables import TABLES, save, saved_rows
 from triton_powerset import _options
 from triton_powerset.profiling import timing
 
@@ -29,7 +31,8 @@ _TESTS = {
 _OUTCOME = r" (PASSED|FAILED|ERROR|SKIPPED) "
 _TEST_SHARE = 10
 _MOST_TEST_PROCESSES = 8
-_SECONDS_TO_START_AND_END = 10
+_SECONDS_TO_END = 3
+_SECONDS_WORTH_STARTING = 10
 
 
 def run_for(seconds, *arguments, output=None):
@@ -49,9 +52,11 @@ def run_for(seconds, *arguments, output=None):
     except subprocess.TimeoutExpired:
         return None
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)  # with its workers and compilers
-        process.wait()
+        # An interrupted pytest prints its failures. The group has workers and compilers too.
+        for kind in signal.SIGINT, signal.SIGKILL:
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, kind)
+                process.wait(_SECONDS_TO_END)
 
 
 def run_tests(seconds, device, log):
@@ -67,8 +72,13 @@ def run_tests(seconds, device, log):
         or "none ran"
     )
     rest = ", and time ran out before the rest" if status is None else ""
-    is_sound = not (status or outcomes["FAILED"] or outcomes["ERROR"])
+    is_sound = outcomes["PASSED"] and not (status or outcomes["FAILED"] or outcomes["ERROR"])
     return f"Value tests: {counts}{rest}. See {log.name}.", is_sound
+
+
+def missing(file, names):
+    wanted = {(name, label) for name in TABLES.keys() & names for label in TABLES[name].rows}
+    return len(wanted - saved_rows(file).keys())
 
 
 def markdown(heading, rows):
@@ -83,7 +93,6 @@ def markdown(heading, rows):
 
 
 def main(arguments=None):
-    start = time.monotonic()
     parser = argparse.ArgumentParser(prog="python -m perf.report", description=__doc__)
     parser.add_argument("--folder", type=_options.path, default="report")
     parser.add_argument("--minutes", type=float, default=8)
@@ -94,14 +103,17 @@ def main(arguments=None):
     # Rows from another device or another torch must not be taken for this one's.
     folder = options.folder.resolve() / re.sub(r"[^\w.]+", "-", hardware)
     folder.mkdir(parents=True, exist_ok=True)
-    rows, tables = folder / "rows.json", folder / "tables.md"
+    file, tables = folder / "rows.json", folder / "tables.md"
+    save(file, {key: row for key, row in saved_rows(file).items() if "cells" in row})
+    # From the start of the process, since importing torch can take long.
+    deadline = psutil.Process().create_time() + 60 * options.minutes - 2 * _SECONDS_TO_END
     shares = {"tests": _TEST_SHARE} | {name: table.share for name, table in TABLES.items()}
-    heading, faults = [f"# {hardware}"], []
+    steps, heading, faults = list(options.only), [f"# {hardware}"], []
 
-    for place, step in enumerate(options.only):
-        left = 60 * options.minutes - _SECONDS_TO_START_AND_END - (time.monotonic() - start)
-        seconds = left * shares[step] / sum(shares[name] for name in options.only[place:])
-        print(f"{step}: up to {seconds:.0f} s", flush=True)
+    while steps and (left := deadline - time.time()) > _SECONDS_WORTH_STARTING:
+        step = steps[0]
+        seconds = left * shares[step] / sum(shares[name] for name in steps)
+        print(f"{steps.pop(0)}: up to {seconds:.0f} s", flush=True)
         try:
             if step == "tests":
                 summary, is_sound = run_tests(seconds, options.device, folder / "tests.log")
@@ -109,15 +121,17 @@ def main(arguments=None):
                 print(summary)
             else:
                 is_sound = not run_for(
-                    seconds, "-m", "perf.report_tables", step, options.device, rows
+                    seconds, "-m", "perf.report_tables", step, options.device, file
                 )
+                if is_sound and missing(file, [step]):  # it gets what the others leave over
+                    steps.append(step)
             faults += [step] * (not is_sound)
         finally:
-            tables.write_text(markdown(heading, saved_rows(rows)), "utf-8")
-    faults += [label for (_, label), row in saved_rows(rows).items() if "error" in row]
-    print(f"Wrote {tables}")
+            tables.write_text(markdown(heading, saved_rows(file)), "utf-8")
+    faults += [label for (_, label), row in saved_rows(file).items() if "error" in row]
+    print(f"Wrote {tables}. Rows not reached: {missing(file, options.only)}")
     if faults:
-        parser.exit(1, f"Failed: {'; '.join(faults)}\n")
+        parser.exit(1, f"Failed: {'; '.join(faults)}. See {folder}\n")
 
 
 if __name__ == "__main__":

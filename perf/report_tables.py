@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -29,13 +30,18 @@ class Table(NamedTuple):
     share: int  # of the time
 
 
-def race(case, *names, budget=0.15):
+def race(case, *names, budget=0.08):
     """Checks our values. Gives our seconds, and each contender's time over ours."""
     if reason := case.obstacle():
         raise MemoryError(reason)
     check(case)
-    fitting = [name for name in names if not case.obstacle(plain="plain" in name)]
-    calls = {name: CONTENDERS[name](case) for name in ("ours", *fitting)}
+    calls = {"ours": case.ours()}
+    for name in (name for name in names if not case.obstacle(plain="plain" in name)):
+        try:
+            (call := CONTENDERS[name](case))()
+            calls[name] = call
+        except Exception as error:  # our own time is still worth having
+            print(f"{name} failed: {error!r}")
     times = timing.median_seconds(calls, case.device, budget)
     return times["ours"], [times[name] / times["ours"] if name in times else None for name in names]
 
@@ -53,7 +59,11 @@ def hadamard(n, dtype, device):
     ratios = dict(zip(names, values, strict=True))
     others = ratios.get("plain"), ratios.get("compiled-plain"), values[-1] if peers else None
     rate = case.values / seconds / 1e9
-    return [case.batch, duration(seconds), *map(ratio, (rate, 1 / ratios["copy"], *others))]
+    return [
+        case.batch,
+        duration(seconds),
+        *map(ratio, (rate, ratios["copy"] and 1 / ratios["copy"], *others)),
+    ]
 
 
 def conv(n, batch, channels, shift, device):
@@ -68,7 +78,11 @@ def op(name, device):
         _, (copy, plain) = race(Case(name, n, device), "copy", "plain")
         training = Case(name, n, device, backward=True)
         cells.append(
-            [1 / copy, plain, None if training.obstacle() else race(training, "plain")[1][0]]
+            [
+                copy and 1 / copy,
+                plain,
+                None if training.obstacle() else race(training, "plain")[1][0],
+            ]
         )
     return [" / ".join(map(ratio, pair)) for pair in zip(*cells, strict=True)]
 
@@ -148,7 +162,7 @@ TABLES = {
         "Every op",
         ["Op", "Forward time over a copy's", "Forward speed-up", "With backward"],
         {f"`{name}`": partial(op, name) for name in workloads()},
-        share=5,
+        share=9,
     ),
     "conv": Table(
         "`conv`, forward and backward",
@@ -174,17 +188,19 @@ def save(file, rows):
 def measure(name, device, file):
     rows = saved_rows(file)
     for label, cells in TABLES[name].rows.items():
-        if "cells" in rows.get((name, label), ()):
+        if (name, label) in rows:
             continue
         try:
             row = {"cells": cells(device)}
         except (MemoryError, torch.OutOfMemoryError):
             row = {"skipped": "no room"}
-        except Exception as error:  # the other rows are still worth having
-            row = {"error": repr(error)}
+        except Exception:
+            row = {"error": traceback.format_exc()}
         print(label, *row.values(), flush=True)
         rows[name, label] = row
         save(file, rows)
+        if "error" in row:  # after a fault on a GPU, only a new process can go on
+            return
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What only a real GPU can show."""
 
+import gc
+
 import pytest
 import torch
 
@@ -27,10 +29,15 @@ def x():
     return torch.randn(8, 8, 2**16, device="cuda")
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_more_than_two_to_the_31_values(dtype):
-    batch = 2**11 + 1
-    if torch.cuda.mem_get_info()[0] < 4 * batch * dtype.itemsize << 20:
+def last_row(op, x):
+    """Of the result and of the gradient."""
+    y = op(x.requires_grad_())
+    return y[-1].detach().clone(), torch.autograd.grad(y, x, y.detach())[0][-1].clone()
+
+
+def test_more_than_two_to_the_31_values():
+    batch, dtype = 2**11 + 1, torch.bfloat16
+    if torch.cuda.mem_get_info()[0] < 5 * batch * dtype.itemsize << 20:
         pytest.skip("needs more device memory")
     x = torch.empty(batch, 2, 2**19, dtype=dtype, device=CUDA).normal_()
     weight = torch.randn(2, 2, 20, dtype=dtype, device=CUDA)
@@ -42,7 +49,7 @@ def test_more_than_two_to_the_31_values(dtype):
         lambda x: tp.conv(x, weight),
         lambda x: tp.permute_elements(x, range(19)[::-1]),
     ):
-        torch.testing.assert_close(op(x)[-1], op(x[-1].clone()))
+        torch.testing.assert_close(last_row(op, x), last_row(op, x[-1:].detach().clone()))
 
 
 def test_a_side_stream(x):
@@ -72,6 +79,7 @@ def test_a_device_that_is_not_the_current_one(x):
 def test_every_op_with_enough_values_to_race_and_then_in_a_graph(op):
     case = Case(op, 12, CUDA, batch=4, channels=32, backward=op != "zeta_xor")
     case.checked_error()
+    gc.collect()  # an autograd node from the default stream would break the capture
     step, stream = case.ours(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

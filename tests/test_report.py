@@ -10,7 +10,7 @@ CPU = torch.device("cpu")
 
 
 def test_rows_are_saved_as_they_come_and_only_missing_ones_run_again(tmp_path, monkeypatch):
-    outcomes = [["1 ms"], ValueError("wrong"), KeyboardInterrupt(), ["2 ms"], MemoryError()]
+    outcomes = [["1 ms"], ValueError("wrong"), KeyboardInterrupt(), MemoryError()]
 
     def cells(device):
         if isinstance(outcome := outcomes.pop(0), BaseException):
@@ -23,11 +23,13 @@ def test_rows_are_saved_as_they_come_and_only_missing_ones_run_again(tmp_path, m
     tables, file = {"t": Table("T", ["n", "Time"], dict.fromkeys("abc", cells), 1)}, tmp_path / "r"
     for module in report, report_tables:
         monkeypatch.setattr(module, "TABLES", tables)
+    report_tables.measure("t", CPU, file)
+    assert "| a | 1 ms |\n| b | **failed** |\n| c | not reached |" in text()
     with pytest.raises(KeyboardInterrupt):
         report_tables.measure("t", CPU, file)
-    assert "| a | 1 ms |\n| b | **failed** |\n| c | not reached |" in text()
+    assert report.missing(file, ["t"]) == 1
     report_tables.measure("t", CPU, file)
-    assert "| a | 1 ms |\n| b | 2 ms |\n| c | no room |" in text()
+    assert "| a | 1 ms |\n| b | **failed** |\n| c | no room |" in text()
 
 
 def test_a_step_that_runs_out_of_time_is_stopped():
@@ -39,7 +41,9 @@ def test_a_failed_value_test_fails_the_command(tmp_path, monkeypatch, capsys):
     (tmp_path / "test_a.py").write_text("def test_a(): assert 1\ndef test_b(): assert 0\n")
     monkeypatch.setitem(report._TESTS, "cpu", [tmp_path / "test_a.py"])
     with pytest.raises(SystemExit, match="1"):
-        report.main(["--device", "cpu", "--folder", str(tmp_path), "--only", "tests"])
+        report.main(
+            ["--device", "cpu", "--folder", str(tmp_path), "--only", "tests", "--minutes", "1e4"]
+        )
     (tables,) = tmp_path.glob("*/tables.md")
     assert "Value tests: 1 failed, 1 passed." in tables.read_text("utf-8")
     assert "Failed: tests" in capsys.readouterr().err

@@ -16,6 +16,9 @@ Call = Callable[[], Any]
 
 _ROUNDS = 3
 _SHORTEST_SAMPLE = 50e-6
+# A GPU call that takes this long moves more than the cache holds. Several of them are queued, so
+# that the host's time hides behind the device's.
+_PAST_THE_CACHE, _QUEUED_CALLS = 80e-6, 8
 
 
 def median_seconds(
@@ -26,7 +29,9 @@ def median_seconds(
     for _ in range(_ROUNDS):
         for name, call in calls.items():
             first = _sample(call, device, 1)  # compiles, tunes and warms up
-            repeats = math.ceil(_SHORTEST_SAMPLE / first) if device.type == "cpu" else 1
+            repeats = math.ceil(_SHORTEST_SAMPLE / first)
+            if device.type == "cuda":
+                repeats = _QUEUED_CALLS if _PAST_THE_CACHE < first < budget / _QUEUED_CALLS else 1
             stop = time.perf_counter() + budget / _ROUNDS
             while True:
                 samples[name].append(_sample(call, device, repeats))
