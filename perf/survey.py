@@ -53,13 +53,15 @@ def viewed(view):
     return calls
 
 
+channels_last = viewed(lambda x: x.mT.contiguous().mT)
+
+
 def along_the_middle_axis(case):
     if case.workload.kind != "transform":
         return None
-    case.operands[0] = case.operands[0].detach().mT.contiguous().requires_grad_(case.backward)
-    fast, plain = case.workload.fast, case.workload.plain
-    ours = case.timed(lambda *operands: fast(*operands, dim=1).mT)
-    return ours, case.timed(lambda x, *rest: plain(x.mT, *rest))
+    _, plain = channels_last(case)
+    fast = case.workload.fast
+    return case.timed(lambda x, *rest: fast(x.mT, *rest, dim=1).mT), plain
 
 
 def on_arrays(case):
@@ -85,7 +87,7 @@ def compiled(case):
 CORNERS = {
     **{shape: ({"shape": shape}, as_functions) for shape in SHAPES},
     **{str(dtype).removeprefix("torch."): ({"dtype": dtype}, as_functions) for dtype in DTYPES},
-    "channels last": ({}, viewed(lambda x: x.mT.contiguous().mT)),
+    "channels last": ({}, channels_last),
     "every other signal": ({}, viewed(lambda x: x.repeat_interleave(2, 0)[::2])),
     "dim=1": ({}, along_the_middle_axis),
     "arrays": ({"shape": "one small"}, on_arrays),

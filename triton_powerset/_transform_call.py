@@ -48,9 +48,9 @@ def apply_factor(
         options = factor, scale, element_scale, elements, name
         return _on_arrays(apply_factor, call, name, x, dim, out, *options)
     n, dim = _subset_axis(call, name, x, dim)
-    mask = (
-        None if elements is None else subset_index(_checks.elements(call, "elements", elements, n))
-    )
+    mask = None
+    if elements is not None:
+        mask = subset_index(_checks.elements(call, "elements", elements, n))
     dtype = x.dtype
     if dtype not in INEXACT:
         is_integral = scale == 1 and element_scale == 1

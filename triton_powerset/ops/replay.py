@@ -118,13 +118,17 @@ def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Re
     def replay(*tensors: Tensor) -> Tensor | None:
         if not is_alike(*tensors) or forced_backend():
             return None
-        if new_buffers:
-            tensors += tuple([new() for new in new_buffers])
-        result = new_result()
-        run(*map(address_of, tensors), result.data_ptr())
+        tensors += tuple([new() for new in new_buffers])
+        run(*map(address_of, tensors), (result := new_result()).data_ptr())
         return result
 
-    return run and replay
+    def replay_one(x: Tensor) -> Tensor | None:
+        if not is_alike(x) or forced_backend():
+            return None
+        run(x.data_ptr(), (result := new_result()).data_ptr())
+        return result
+
+    return run and (replay if len(tensors) + len(buffers) > 1 else replay_one)
 
 
 def _is_all_of(output: Tensor, result: Tensor) -> bool:

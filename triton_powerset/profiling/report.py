@@ -55,7 +55,8 @@ def _line(cells: Sequence[str]) -> str:
 
 def duration(seconds: float) -> str:
     unit, size = ("s", 1.0) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("us", 1e-6)
-    return f"{seconds / size:.2f} {unit}"
+    value = seconds / size
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
 def plot(measurements: Sequence[Measurement], title: str, file: Path) -> None:
