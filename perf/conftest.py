@@ -10,7 +10,7 @@ from triton_powerset._options import default_device
 from triton_powerset.profiling import timing
 
 _GPU_ROUNDS = 20
-_WARM_UP_SECONDS = 0.75
+_WARM_UP_SECONDS = 2
 # (family, group) -> contender -> median seconds
 _medians = defaultdict(dict)
 
@@ -56,9 +56,9 @@ def clock(benchmark, device):
         benchmark.group = f"{family}, {size}"
         benchmark.name = name
         call()  # compiles and tunes
-        # Fresh pages are slow at first, above all in a virtual machine.
+        # In a virtual machine, fresh pages can be twenty times as slow for the first ten calls.
         deadline = time.perf_counter() + _WARM_UP_SECONDS
-        for _ in range(20):
+        for _ in range(30):
             if time.perf_counter() < deadline:
                 call()
         if device.type == "cpu":

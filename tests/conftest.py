@@ -12,6 +12,12 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
+def pytest_configure(config):
+    # Each test process has a core to itself, so idle threads must sleep and not spin.
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
 def pytest_itemcollected(item):
     if item.path.parent.name == "gpu":
         item.add_marker(pytest.mark.triton)
