@@ -12,7 +12,7 @@ from torch import Tensor
 from triton_powerset import _checks
 from triton_powerset._transforms import kron_transform, mobius, zeta
 from triton_powerset.games._game import Game
-from triton_powerset.games._indices import IndexName, Rule, rule
+from triton_powerset.games._indices import IndexName, rule
 from triton_powerset.ops.binding import are_plain, untraced
 
 Subset = tuple[int, ...]
@@ -130,5 +130,5 @@ def _layout(n: int, order: int) -> Tensor:
 
 
 @untraced
-def _rule(index: str, n: int, order: int) -> Rule:
-    return rule(index, n, order)
+def _rule(index: str, n: int, order: int) -> tuple[Any, ...]:
+    return tuple(rule(index, n, order))  # torch 2.11 cannot keep a named tuple as a constant
