@@ -101,7 +101,8 @@ class Case:
             return f"is not timed on {self._numbers} values"
         if self.backward and self._numbers == "integer":
             return "integers have no gradient"
-        copies = self.workload.copies + 1 + 3 * self.backward
+        # The operands themselves and the destination of the timed copy are two more.
+        copies = self.workload.copies + 2 + 3 * self.backward
         if plain:  # autograd keeps something for each element
             copies += self.workload.plain_copies + self.n * self.backward
         values = max(self._operand_values, self.values)
@@ -114,7 +115,10 @@ class Case:
         return self.timed(self.workload.fast)
 
     def copy(self) -> Call:
-        x, warm = torch.ones(2, self.values, dtype=self.dtype, device=self.device)
+        x = self.operands[0].detach()
+        if x.numel() < self.values:  # the signal is the result
+            x = x.new_ones(self.values)
+        warm = x.clone()
         return lambda: warm.copy_(x)
 
     def timed(self, function: Callable[..., Tensor]) -> Call:
