@@ -71,8 +71,9 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
         result = call()
     build = _in_place if result is tensors[0] else _allocating
     replays.append(build(recording, tensors, result) or _never)
-    is_inferred = build is _allocating and torch.is_inference_mode_enabled()
-    return result.clone() if is_inferred and isinstance(result, Tensor) else result
+    if build is _allocating and torch.is_inference_mode_enabled() and isinstance(result, Tensor):
+        return result.new_empty(0).set_(result)  # the same memory, as an inference tensor
+    return result
 
 
 def _is_simple(tensors: Sequence[Tensor]) -> bool:
