@@ -15,8 +15,6 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
-
 from perf.report_tables import TABLES, save, saved_rows
 from triton_powerset import _options
 from triton_powerset.profiling import timing
@@ -31,6 +29,7 @@ _TESTS = {
 _OUTCOME = r" (PASSED|FAILED|ERROR|SKIPPED) "
 _TEST_SHARE = 10
 _MOST_TEST_PROCESSES = 8
+_SECONDS_TO_IMPORT = 20
 _SECONDS_TO_END = 3
 _SECONDS_WORTH_STARTING = 10
 
@@ -105,12 +104,11 @@ def main(arguments=None):
     folder.mkdir(parents=True, exist_ok=True)
     file, tables = folder / "rows.json", folder / "tables.md"
     save(file, {key: row for key, row in saved_rows(file).items() if "cells" in row})
-    # From the start of the process, since importing torch can take long.
-    deadline = psutil.Process().create_time() + 60 * options.minutes - 2 * _SECONDS_TO_END
+    deadline = time.monotonic() + 60 * options.minutes - _SECONDS_TO_IMPORT - 2 * _SECONDS_TO_END
     shares = {"tests": _TEST_SHARE} | {name: table.share for name, table in TABLES.items()}
     steps, heading, faults = list(options.only), [f"# {hardware}"], []
 
-    while steps and (left := deadline - time.time()) > _SECONDS_WORTH_STARTING:
+    while steps and (left := deadline - time.monotonic()) > _SECONDS_WORTH_STARTING:
         step = steps[0]
         seconds = left * shares[step] / sum(shares[name] for name in steps)
         print(f"{steps.pop(0)}: up to {seconds:.0f} s", flush=True)

@@ -106,6 +106,15 @@ def test_neighborhood_conv(dtype, count):
     assert_matches(CONVOLUTION_LIMITS, *calls, *inputs)
 
 
+def test_one_compiled_variant_serves_graphs_of_similar_size():
+    torch.compiler.reset()
+    compiled = torch.compile(tp.neighborhood_conv, fullgraph=True, dynamic=True, backend="eager")
+    for count in range(17, 31):
+        inputs = torch.randn(2, 3, count), torch.randint(count, (4, count)), torch.randn(5, 3, 4)
+        with torch.compiler.set_stance("fail_on_recompile" if count > 17 else "default"):
+            torch.testing.assert_close(compiled(*inputs), tp.neighborhood_conv(*inputs))
+
+
 def test_half_types_add_up_in_single_precision():
     x, hub = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True), torch.zeros(1, 4096).long()
     tp.neighborhood_conv(x, hub, x.detach()[None]).sum().backward()

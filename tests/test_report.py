@@ -41,9 +41,7 @@ def test_a_failed_value_test_fails_the_command(tmp_path, monkeypatch, capsys):
     (tmp_path / "test_a.py").write_text("def test_a(): assert 1\ndef test_b(): assert 0\n")
     monkeypatch.setitem(report._TESTS, "cpu", [tmp_path / "test_a.py"])
     with pytest.raises(SystemExit, match="1"):
-        report.main(
-            ["--device", "cpu", "--folder", str(tmp_path), "--only", "tests", "--minutes", "1e4"]
-        )
+        report.main(["--device", "cpu", "--folder", str(tmp_path), "--only", "tests"])
     (tables,) = tmp_path.glob("*/tables.md")
     assert "Value tests: 1 failed, 1 passed." in tables.read_text("utf-8")
     assert "Failed: tests" in capsys.readouterr().err

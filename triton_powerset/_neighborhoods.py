@@ -1,13 +1,10 @@
 """A convolution on any graph."""
 
-import operator
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from powerset_kernels.numerics import compute_dtype
-from powerset_kernels.plan import ceil_log2
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
 from triton_powerset._operands import check_layer, out_of_range
@@ -31,7 +28,7 @@ def neighborhood_conv(
         return neighborhood_conv(x[None], neighbors, weight, bias)[0]
     if not len(neighbors):  # one tap that no vertex uses
         neighbors, weight = pad(neighbors.long(), (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
-    count = operator.index(neighbors.shape[1])
+    count = neighbors.shape[1]
     lengths = _powers_of_two(count)
     # The first vertex is zeros. A half type's gradient is added up in single precision.
     source = pad(x.to(compute_dtype(x.dtype)), (1, 0))
@@ -47,12 +44,20 @@ def neighborhood_conv(
 
 
 def _powers_of_two(count: int) -> list[int]:
-    """One or two, whose sum is at least `count` and at most a third more."""
-    first = 1 << max(count.bit_length() - 1, 0)
-    if count <= first:
-        return [first]
-    second = 1 << ceil_log2(count - first)
-    return [first, second] if second < first else [2 * first]
+    """One or two, whose sum covers `count` with little to spare."""
+    whole = _covering(count)
+    if torch.compiler.is_compiling():  # so that one compiled variant serves many sizes
+        return [whole]
+    rest = _covering(count - whole // 2)
+    return [whole // 2, rest] if rest < whole // 2 else [whole]
+
+
+def _covering(count: int) -> int:
+    """By comparisons, which leave a symbolic count symbolic."""
+    length = 1
+    while length < count:
+        length *= 2
+    return length
 
 
 def _gathered(source: Tensor, vertices: Tensor) -> Tensor:

@@ -72,7 +72,8 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
     build = _in_place if result is tensors[0] else _allocating
     replays.append(build(recording, tensors, result) or _never)
     if build is _allocating and torch.is_inference_mode_enabled() and isinstance(result, Tensor):
-        return result.new_empty(0).set_(result)  # the same memory, as an inference tensor
+        # The same memory, as an inference tensor.
+        return result.new_empty(0).set_(result)  # type: ignore[call-overload]
     return result
 
 
