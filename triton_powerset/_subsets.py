@@ -44,6 +44,11 @@ def membership(indices: Tensor, n: int) -> Tensor:
     _capacity.addressable("membership", n)
     if (wrong := out_of_range(indices, 0, 2**n)) is not None:
         raise ValueError(f"membership: indices holds {wrong}, but n={n} needs 0 to {2**n - 1}")
+    return flags_of(indices, n)
+
+
+def flags_of(indices: Tensor, n: int) -> Tensor:
+    """`membership` without its checks, which wait for a GPU."""
     return indices.long()[..., None] & 1 << torch.arange(n, device=indices.device) != 0
 
 

@@ -10,8 +10,7 @@ from tqdm import tqdm
 
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
-from triton_powerset._subsets import membership as membership_of
-from triton_powerset._subsets import subset_elements
+from triton_powerset._subsets import flags_of, subset_elements
 
 Repeats = Literal["mean", "sum", "max", "min", "first", "last"]
 
@@ -136,7 +135,7 @@ def tabulate(
     with tqdm(total=2**n, unit="subset", leave=False, disable=None if progress else True) as bar:
         for start in range(0, 2**n, batch_size):
             sets = torch.arange(start, min(start + batch_size, 2**n), device=device)
-            flags = membership_of(sets, n).to(dtype or torch.bool)
+            flags = flags_of(sets, n).to(dtype or torch.bool)
             values = _arrays.table("tabulate", "the result of fn", fn(flags))
             needed = len(sets), *(parts[0].shape[:-1] if parts else values.shape[1:])
             _checks.shape("tabulate", "the result of fn", values, needed, "a row for each subset")

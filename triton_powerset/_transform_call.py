@@ -107,7 +107,7 @@ def apply_table(
 
 
 def reusable(temporary: Tensor) -> Tensor | None:
-    """For `out`. Fresh memory costs more than a transform, but a recorded call needs it."""
+    """For `out`. Fresh memory costs more than a transform, but autograd and tracers need it."""
     return temporary if are_plain(temporary) else None
 
 

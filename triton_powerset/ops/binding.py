@@ -38,7 +38,7 @@ _dispatch_keys = torch._C._dispatch_keys
 mark_changed = torch._C._increment_version
 # (shape, strides, dtype) -> a new tensor, in half the time of `torch.empty`
 empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
-_ORDINARY_TYPES = Tensor, torch.nn.Parameter
+ORDINARY_TYPES = Tensor, torch.nn.Parameter
 # All dispatch keys but those of ordinary dense tensors.
 _UNUSUAL_KEYS = ~functools.reduce(
     operator.or_,
@@ -184,7 +184,7 @@ def _are_ordinary(tensors: Sequence[Tensor | None]) -> bool:
         return False
     for tensor in tensors:
         if tensor is not None and (
-            type(tensor) not in _ORDINARY_TYPES or _dispatch_keys(tensor).raw_repr() & _UNUSUAL_KEYS
+            type(tensor) not in ORDINARY_TYPES or _dispatch_keys(tensor).raw_repr() & _UNUSUAL_KEYS
         ):
             return False
     return True

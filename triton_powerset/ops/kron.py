@@ -102,7 +102,8 @@ def _gram(a: Tensor, b: Tensor) -> Tensor:
     """`Σ a[r, j, s] · conj(b[r, k, s])` in double precision: a 0-hop filter's gradient."""
     if not a.is_complex():
         # Factors of mixed signs cancel most of it, so even the products are in double precision.
-        count, axis = _PIECES if a.numel() > _WHOLE_VALUES else 1, 2 * (a.shape[2] >= _PIECES)
+        count = _PIECES if a.numel() > _WHOLE_VALUES else 1
+        axis = 2 if a.shape[2] >= _PIECES else 0
         pieces = zip(a.tensor_split(count, axis), b.tensor_split(count, axis), strict=True)
         sums = [conv_weight_gradient(u.double(), v.double(), "difference", 0) for u, v in pieces]
         return torch.cat(sums, -1).sum(-1)

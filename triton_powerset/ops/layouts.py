@@ -34,13 +34,13 @@ def run_transform(
         return _run_in_blocks(kernels, x, out, factor, dim, elements, scale)
     if x is not out and (x.dtype != out.dtype or not _is_raw(x)):
         x = out.copy_(x)
-    n, inner = elements_and_inner(out, dim)
+    n, inner = _elements_and_inner(out, dim)
     if out.dtype.is_complex:
         x, out, inner = torch.view_as_real(x), torch.view_as_real(out), 2 * inner
     kernels.transform(x, out, n, inner, factor, elements, scale)
 
 
-def elements_and_inner(x: Tensor, dim: int) -> tuple[int, int]:
+def _elements_and_inner(x: Tensor, dim: int) -> tuple[int, int]:
     """The `n` and `inner` with which the kernels see `x` as `(-1, 2^n, inner)`."""
     return x.shape[dim].bit_length() - 1, math.prod(x.shape[dim + 1 :])
 
@@ -59,7 +59,7 @@ def _run_in_blocks(
     scale: float,
 ) -> None:
     """The kernels' own scheme one level up: a buffer of bounded size stands for their tile."""
-    n, inner = elements_and_inner(out, dim)
+    n, inner = _elements_and_inner(out, dim)
     passes = plan_passes(n, inner, BLOCK_BYTE_LIMITS.in_values(out.itemsize))
     most = max(1 << pass_.bits + pass_.column_bits for pass_ in passes)
     most = min(max(most, (1 << BLOCK_BYTE_LIMITS.preferred) // out.itemsize), out.numel())

@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from triton_powerset._wrapping import Function, wrapper_of
 from triton_powerset.ops import binding
 from triton_powerset.ops.backend import forced_backend, kernels_for
+from triton_powerset.ops.binding import ORDINARY_TYPES
 from triton_powerset.ops.memory import check_writable
 
 # (*tensors) -> the result, or None if they are not like those of the recorded call.
@@ -23,7 +24,6 @@ Replay = Callable[..., Tensor | None]
 _LARGEST_BYTES = 1 << 24
 _MOST_KEYS = 1024
 _MOST_LAYOUTS = 4  # for one key
-_TENSORS = Tensor, torch.nn.Parameter
 _SCALARS = {int, str, bool, float, type(None), range}
 known: dict[Hashable, list[Replay]] = {}
 
@@ -40,7 +40,7 @@ def replayable(function: Function) -> Function:
         for value in (*arguments, *keywords.values()) if keywords else arguments:
             if (kind := type(value)) in _SCALARS:
                 parts += kind, value
-            elif kind in _TENSORS and not (value.requires_grad and torch.is_grad_enabled()):
+            elif kind in ORDINARY_TYPES and not (value.requires_grad and torch.is_grad_enabled()):
                 parts += value.numel(), value.dtype
                 tensors.append(value)
             elif kind in (tuple, list) and set(map(type, value)) == {int}:
@@ -71,7 +71,7 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
         result = call()
     build = _in_place if result is tensors[0] else _allocating
     replays.append(build(recording, tensors, result) or _never)
-    if build is _allocating and torch.is_inference_mode_enabled() and isinstance(result, Tensor):
+    if build is _allocating and torch.is_inference_mode_enabled():
         # The same memory, as an inference tensor.
         return result.new_empty(0).set_(result)  # type: ignore[call-overload]
     return result
@@ -105,7 +105,7 @@ def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Replay | 
 
 
 def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Replay | None:
-    if not isinstance(result, Tensor) or any(map(binding.was_changed, recording.outputs)):
+    if any(map(binding.was_changed, recording.outputs)):
         return None
     # The default dtype, which may change, decides what integers become.
     if result.dtype != tensors[0].dtype and result.is_floating_point():

@@ -142,7 +142,9 @@ class Case:
         )
         exact = self._results(self.workload.plain, wide)
         errors = [relative_error(*pair) for pair in zip(actual, exact, strict=True)]
-        limit = self.workload.limits.get(actual[0].dtype.to_real(), 0)
+        # Integers are exact, unless a scale makes them floats.
+        dtype = actual[0].dtype if self._numbers == "integer" else self.dtype
+        limit = self.workload.limits.get(dtype.to_real(), 0)
         if not all(error <= limit for error in errors):
             raise ValueError(
                 f"{self.op} at n={self.n} has errors {errors}, above the limit {limit}"

@@ -5,6 +5,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from powerset_kernels.plan import ceil_div
 from triton_powerset._plotting import line_style
 
 
@@ -23,6 +24,7 @@ class Measurement(NamedTuple):
 
 
 _COLUMNS = "n", "batch", "channels", "time", "elements/s", "GB/s", "x copy", "speed-up", "error"
+_LEGEND_ROWS = 16
 _WIDTHS = 3, 8, 9, 11, 11, 8, 8, 9, 8
 
 
@@ -63,9 +65,8 @@ def plot(measurements: Sequence[Measurement], title: str, file: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(
-        figsize=(11 + 2 * (len({row.op for row in measurements}) // 16), 4), layout="constrained"
-    )
+    legend_columns = ceil_div(len({row.op for row in measurements}), _LEGEND_ROWS)
+    figure = Figure(figsize=(9 + 2 * legend_columns, 4), layout="constrained")
     labels = {
         "elements_per_second": "elements per second",
         "ratio_to_copy": "time over a copy's time",
@@ -79,7 +80,7 @@ def plot(measurements: Sequence[Measurement], title: str, file: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3, which="both")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside right center", ncols=1 + index // 16
+        *axes.get_legend_handles_labels(), loc="outside right center", ncols=legend_columns
     )
     figure.suptitle(title)
     figure.savefig(file, dpi=110)

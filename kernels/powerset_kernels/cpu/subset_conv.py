@@ -9,7 +9,7 @@ from powerset_kernels.cpu.staging import Int, loop, minimum
 from powerset_kernels.cpu.vector import Accumulator, Products, Vector, lane_flags, where
 from powerset_kernels.plan import ceil_log2
 
-# For more, the transforms of the sets of each size are faster.
+# The transforms of the sets of each size overtake it between 19 and 20 elements.
 MOST_DIRECT_ELEMENTS = 18
 
 
