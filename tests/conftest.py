@@ -5,6 +5,7 @@ import torch
 
 import triton_powerset as tp
 from triton_powerset.cli import main
+from triton_powerset.ops import replay
 from triton_powerset.ops.backend import kernels_for
 
 # Triton reads this as kernels are imported. With a GPU the same tests run on it instead.
@@ -26,6 +27,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def _seeded_and_restored():
     torch.manual_seed(0)
+    replay.known.clear()  # a recording would keep the plans of an earlier test
     threads = torch.get_num_threads()
     yield
     torch.set_default_dtype(torch.float32)

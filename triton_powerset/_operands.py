@@ -7,7 +7,7 @@ from torch import Tensor
 
 from triton_powerset import _checks
 from triton_powerset._taps import tap_count
-from triton_powerset.ops.binding import are_plain
+from triton_powerset.ops.modes import are_plain
 
 
 def check_pair(call: str, first: str, x: Any, second: str, h: Any) -> int:

@@ -28,7 +28,7 @@ def merge_pool(x: Tensor, elements: Iterable[int] = (0, 1)) -> Tensor:
     merged = _checks.elements("merge_pool", "elements", elements, _ground_set("merge_pool", x))
     if not merged:
         raise ValueError("merge_pool: elements is empty, but needs at least one element")
-    return pooling.merge_pool(x, sorted(merged), False)
+    return pooling.merge_pool(x, tuple(sorted(merged)), False)
 
 
 @replayable
@@ -50,7 +50,7 @@ def avg_pool(x: Tensor, element: int = -1) -> Tensor:
     tensor([2.0000, 3.5000])
     """
     element = _checks.element("avg_pool", "element", element, _ground_set("avg_pool", x))
-    return pooling.pair_pool(x, element, [0.5, 0.5], False)
+    return pooling.pair_pool(x, element, (0.5, 0.5), False)
 
 
 @replayable
@@ -64,7 +64,7 @@ def spectral_pool(x: Tensor, element: int = -1, *, shift: ShiftName = "differenc
     """
     _checks.choice("spectral_pool", "shift", shift, SHIFTS)
     element = _checks.element("spectral_pool", "element", element, _ground_set("spectral_pool", x))
-    weights = [float(sum(column)) for column in transposed(SHIFTS[shift].fourier)]
+    weights = tuple(float(sum(column)) for column in transposed(SHIFTS[shift].fourier))
     return pooling.pair_pool(x, element, weights, False)
 
 
@@ -110,7 +110,7 @@ def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
     tensor([0, 4, 1, 5, 2, 6, 3, 7])
     """
     n = _checks.signal("permute_elements", "x", x)
-    order = _checks.elements("permute_elements", "order", order, n)
+    order = tuple(_checks.elements("permute_elements", "order", order, n))
     if len(order) != n:
         raise ValueError(f"permute_elements: order has {len(order)} entries, but n={n} needs {n}")
     if x.is_complex():

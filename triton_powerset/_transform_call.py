@@ -15,9 +15,9 @@ from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, INTEGERS
 from triton_powerset._subsets import subset_index
 from triton_powerset.ops import replay
-from triton_powerset.ops.binding import are_plain
 from triton_powerset.ops.fold import fold
 from triton_powerset.ops.kron import kron
+from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.transform import transform, transform_into
 
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}

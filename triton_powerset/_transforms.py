@@ -11,7 +11,7 @@ from powerset_kernels.numerics import compute_dtype
 from triton_powerset import _checks
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA, ShiftName
 from triton_powerset._transform_call import apply_factor, apply_fold, apply_table
-from triton_powerset.ops.binding import are_plain
+from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.replay import replayable
 
 Signal = TypeVar("Signal", Tensor, np.ndarray)

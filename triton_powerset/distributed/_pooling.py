@@ -23,7 +23,7 @@ class _Layout(NamedTuple):
         return self._replace(local=[e for e in self.local if e not in elements])
 
 
-def merge_pool(x: DTensor, elements: list[int], _: bool) -> DTensor:
+def merge_pool(x: DTensor, elements: tuple[int, ...], _: bool) -> DTensor:
     return _pool(x, elements, elements[1:], lambda x, bits: pooling.merge_pool(x, bits, False))
 
 
@@ -35,15 +35,15 @@ def max_pool(x: DTensor, element: int) -> DTensor:
     return guarded(_pool(x, [element], [element], lambda x, bits: pooling.max_pool(x, *bits)), x)
 
 
-def permute(x: DTensor, order: list[int]) -> DTensor:
-    return _pool(x, [], [], lambda x, bits: x, order)
+def permute(x: DTensor, order: tuple[int, ...]) -> DTensor:
+    return _pool(x, [], [], lambda x, bits: x, list(order))
 
 
 def _pool(
     x: DTensor,
-    needed: list[int],
-    removed: list[int],
-    pool: Callable[[Tensor, list[int]], Tensor],
+    needed: Sequence[int],
+    removed: Sequence[int],
+    pool: Callable[[Tensor, tuple[int, ...]], Tensor],
     order: list[int] | None = None,
 ) -> DTensor:
     """Makes the `needed` elements local, pools, and puts the remaining ones in `order`."""
@@ -64,7 +64,7 @@ def _pool(
     def run(piece: Tensor, fixed: Sequence[int] = ()) -> Tensor:
         start, during, end = (layout.without(fixed) for layout in (first, middle, last))
         piece = piece.reshape(*local.shape[:-1], 2 ** len(start.local))
-        piece = pool(_moved(piece, shards, start, during), [during.local.index(e) for e in needed])
+        piece = pool(_moved(piece, shards, start, during), tuple(map(during.local.index, needed)))
         return _moved(piece, shards, during.without(removed), end)
 
     if first.top == middle.top == last.top:
@@ -111,4 +111,4 @@ def _moved(x: Tensor, shards: Shards, old: _Layout, new: _Layout) -> Tensor:
 
 
 def _reordered(x: Tensor, old: list[int], new: list[int]) -> Tensor:
-    return x if old == new else pooling.permute(x, [old.index(e) for e in new])
+    return x if old == new else pooling.permute(x, tuple(map(old.index, new)))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.functional import pad
 
+from powerset_kernels.numerics import SizeWeights
 from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.ops import cardinality, histogram, sums
 
@@ -45,7 +46,7 @@ def at_empty_set(x: DTensor) -> DTensor:
 
 
 def element_sums(
-    x: DTensor, weights: list[float], columns: int, centered: bool, dtype: torch.dtype
+    x: DTensor, weights: SizeWeights, columns: int, centered: bool, dtype: torch.dtype
 ) -> DTensor:
     """For Shapley and Banzhaf values, which are centered and have n columns."""
     shards, local = Shards(x), x.to_local()

@@ -13,7 +13,7 @@ from triton_powerset import _checks
 from triton_powerset._transforms import kron_transform, mobius, zeta
 from triton_powerset.games._game import Game
 from triton_powerset.games._indices import IndexName, rule
-from triton_powerset.ops.binding import are_plain, untraced
+from triton_powerset.ops.modes import are_plain, untraced
 
 Subset = tuple[int, ...]
 

@@ -42,7 +42,7 @@ def banzhaf_values(v: Signal) -> Signal:
 def _mean_gains(game: Game, present: list[float], absent: list[float]) -> Any:
     """The sets with each element, less those without it. Both have a weight for each size."""
     weights = [a + b for a, b in zip(present, absent, strict=True)] + [-b for b in absent]
-    return game.answer(element_sums(game.v, weights, game.n, True, game.dtype))
+    return game.answer(element_sums(game.v, tuple(weights), game.n, True, game.dtype))
 
 
 def energy_by_order(v: Signal) -> Signal:

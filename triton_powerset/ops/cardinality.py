@@ -11,7 +11,7 @@ from torch import Tensor
 
 from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
-from triton_powerset.ops.binding import Gradients, register
+from triton_powerset.ops.binding import Gradients, Kept, register
 from triton_powerset.ops.rules import AlongLastAxis
 
 
@@ -30,13 +30,12 @@ class ReduceBySize(AlongLastAxis):
         _reduce(kernels, x.contiguous(), out.view(-1, out.shape[-1]), reduce)
 
     @staticmethod
-    def keep(out: Tensor, x: Tensor, reduce: str) -> Sequence[Any]:
-        return reduce, x.dtype, *((x, out) if reduce == "amax" else ())
+    def keep(out: Tensor, x: Tensor, reduce: str) -> Kept:
+        return (x, out) if reduce == "amax" else (), (reduce, x.dtype)
 
     @staticmethod
-    def backward(
-        gradient: Tensor, _: Any, reduce: str, dtype: torch.dtype, *kept: Tensor
-    ) -> Gradients:
+    def backward(gradient: Tensor, _: Any, *options: Any) -> Gradients:
+        *kept, reduce, dtype = options
         if reduce != "amax":
             return (spread_by_size(gradient.to(dtype), reduce),)
         at_maxima, ties = maxima(*kept)
@@ -44,7 +43,7 @@ class ReduceBySize(AlongLastAxis):
 
     @classmethod
     def jvp(cls, tangents: Sequence[Any], *options: Any) -> Tensor:
-        reduce, _, *kept = options
+        *kept, reduce, _ = options
         if reduce != "amax":
             return reduce_by_size(tangents[0], reduce)
         at_maxima, ties = maxima(*kept)

@@ -11,7 +11,7 @@ from powerset_kernels.plan import ceil_log2
 from triton_powerset._shifts import ADJOINTS, SHIFTS
 from triton_powerset._taps import tap_count
 from triton_powerset.ops import multi_hop
-from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.rules import product_rule
 
@@ -40,9 +40,9 @@ class Conv(Primitive):
             multi_hop.conv(kernels, x, weight, bias, y, SHIFTS[shift], hops, relu)
 
     @staticmethod
-    def keep(y: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Sequence[Any]:
+    def keep(y: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Kept:
         _, shift, hops, relu = options
-        return x, weight, y if relu else None, shift, hops
+        return (x, weight, y if relu else None), (shift, hops)
 
     @staticmethod
     def backward(

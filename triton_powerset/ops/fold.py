@@ -15,7 +15,7 @@ from torch import Tensor, view_as_complex
 from powerset_kernels.factors import Fold
 from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
-from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
 from triton_powerset.ops.layouts import run_transform
 from triton_powerset.ops.pooling import permute
 from triton_powerset.ops.rules import batched_alike
@@ -35,8 +35,8 @@ class FoldedZeta(Primitive):
         run_transform(kernels, x, y, Fold(rule, receiver), dim, None, 1.0)
 
     @staticmethod
-    def keep(y: Tensor, x: Tensor, rule: str, *options: Any) -> Sequence[Any]:
-        return x if rule == "logsumexp" else None, y, *options
+    def keep(y: Tensor, x: Tensor, rule: str, *options: Any) -> Kept:
+        return (x if rule == "logsumexp" else None, y), options
 
     @staticmethod
     def backward(
@@ -83,7 +83,7 @@ class Carry(Primitive):
         rising: int,
     ) -> None:
         # Ties depend on the order of the elements, and a transpose takes them in reverse.
-        order = list(range(ceil_log2(out.shape[-1])))[::-1]
+        order = tuple(range(ceil_log2(out.shape[-1])))[::-1]
         if rule == "copy":
             levels, values = permute(levels, order), permute(values, order)
         pairs = kernels.prepare_output(out.new_empty(*out.shape, 2, dtype=compute_dtype(out.dtype)))
@@ -93,8 +93,8 @@ class Carry(Primitive):
         out.copy_(permute(pairs[..., 1], order) if rule == "copy" else pairs[..., 1])
 
     @staticmethod
-    def keep(out: Tensor, levels: Tensor, values: Tensor, *options: Any) -> Sequence[Any]:
-        return out, levels, values, *options
+    def keep(out: Tensor, levels: Tensor, values: Tensor, *options: Any) -> Kept:
+        return (out, levels, values), options
 
     @staticmethod
     def backward(

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_log2
-from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
 from triton_powerset.ops.rules import AlongLastAxis, batched_alike
 
 # The largest tile of either backend's permutation.
@@ -21,18 +22,20 @@ class MergePool(AlongLastAxis):
     schema = "merge_pool(Tensor x, int[] elements, bool transposed) -> Tensor"
 
     @staticmethod
-    def allocate(x: Tensor, elements: list[int], transposed: bool) -> Tensor:
+    def allocate(x: Tensor, elements: tuple[int, ...], transposed: bool) -> Tensor:
         return _resized(x, 1 << len(elements) - 1, transposed)
 
     @staticmethod
     def fill(
-        kernels: ModuleType, out: Tensor, x: Tensor, elements: list[int], transposed: bool
+        kernels: ModuleType, out: Tensor, x: Tensor, elements: tuple[int, ...], transposed: bool
     ) -> None:
         run = kernels.merge_unpool if transposed else kernels.merge_pool
-        run(x.contiguous(), out, tuple(elements))
+        run(x.contiguous(), out, elements)
 
     @staticmethod
-    def backward(gradient: Tensor, _: Any, elements: list[int], transposed: bool) -> Gradients:
+    def backward(
+        gradient: Tensor, _: Any, elements: tuple[int, ...], transposed: bool
+    ) -> Gradients:
         return (merge_pool(gradient, elements, not transposed),)
 
 
@@ -42,7 +45,7 @@ class PairPool(AlongLastAxis):
     schema = "pair_pool(Tensor x, int element, float[] weights, bool transposed) -> Tensor"
 
     @staticmethod
-    def allocate(x: Tensor, element: int, weights: list[float], transposed: bool) -> Tensor:
+    def allocate(x: Tensor, element: int, weights: Weights, transposed: bool) -> Tensor:
         return _resized(x, 2, transposed)
 
     @staticmethod
@@ -51,15 +54,15 @@ class PairPool(AlongLastAxis):
         out: Tensor,
         x: Tensor,
         element: int,
-        weights: list[float],
+        weights: Weights,
         transposed: bool,
     ) -> None:
         run = kernels.pair_unpool if transposed else kernels.pair_pool
-        run(x.contiguous(), out, element, tuple(weights))
+        run(x.contiguous(), out, element, weights)
 
     @staticmethod
     def backward(
-        gradient: Tensor, _: Any, element: int, weights: list[float], transposed: bool
+        gradient: Tensor, _: Any, element: int, weights: Weights, transposed: bool
     ) -> Gradients:
         return (pair_pool(gradient, element, weights, not transposed),)
 
@@ -68,19 +71,19 @@ class Permute(AlongLastAxis):
     schema = "permute(Tensor x, int[] order) -> Tensor"
 
     @staticmethod
-    def allocate(x: Tensor, order: list[int]) -> Tensor:
+    def allocate(x: Tensor, order: tuple[int, ...]) -> Tensor:
         return x.new_empty(x.shape)
 
     @staticmethod
-    def fill(kernels: ModuleType, out: Tensor, x: Tensor, order: list[int]) -> None:
+    def fill(kernels: ModuleType, out: Tensor, x: Tensor, order: tuple[int, ...]) -> None:
         # Short signals fill a tile together, as one signal with further elements that stay put.
         size = x.numel()
         n = min(ceil_log2(size & -size), _TILE_ELEMENTS)
         kernels.permute(x.contiguous(), out, (*order, *range(len(order), n)))
 
     @staticmethod
-    def backward(gradient: Tensor, _: Any, order: list[int]) -> Gradients:
-        return (permute(gradient, [order.index(old) for old in range(len(order))]),)
+    def backward(gradient: Tensor, _: Any, order: tuple[int, ...]) -> Gradients:
+        return (permute(gradient, tuple(map(order.index, range(len(order))))),)
 
 
 class MaxPool(AlongLastAxis):
@@ -95,8 +98,8 @@ class MaxPool(AlongLastAxis):
         kernels.max_pool(x.contiguous(), out, element)
 
     @staticmethod
-    def keep(out: Tensor, x: Tensor, element: int) -> Sequence[Any]:
-        return x, element
+    def keep(out: Tensor, x: Tensor, element: int) -> Kept:
+        return (x,), (element,)
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, x: Tensor, element: int) -> Gradients:
@@ -121,8 +124,8 @@ class MaxUnpool(Primitive):
         kernels.max_unpool(pooled.contiguous(), x.contiguous(), out, element)
 
     @staticmethod
-    def keep(out: Tensor, pooled: Tensor, x: Tensor, element: int) -> Sequence[Any]:
-        return x, element
+    def keep(out: Tensor, pooled: Tensor, x: Tensor, element: int) -> Kept:
+        return (x,), (element,)
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, x: Tensor, element: int) -> Gradients:
@@ -145,7 +148,7 @@ def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
 def _at_maxima(values: Tensor, x: Tensor, element: int) -> Tensor:
     """The transpose of `max_unpool`."""
     shares = max_unpool(_resized(x, 2, longer=False).fill_(1), x, element)
-    return pair_pool(values * shares, element, [1.0, 1.0], False)
+    return pair_pool(values * shares, element, (1.0, 1.0), False)
 
 
 merge_pool = register(MergePool)

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from triton_powerset._checks import INEXACT
 from triton_powerset._wrapping import Function, wrapper_of
-from triton_powerset.ops import binding
-from triton_powerset.ops.backend import forced_backend, kernels_for
-from triton_powerset.ops.binding import ORDINARY_TYPES
+from triton_powerset.ops import modes
+from triton_powerset.ops.backend import forced_backend, kernels_for, use_backend
 from triton_powerset.ops.memory import check_writable
+from triton_powerset.ops.modes import ORDINARY_TYPES, is_watched, mark_changed
 
 # (*tensors) -> the result, or None if they are not like those of the recorded call.
 Replay = Callable[..., Tensor | None]
@@ -55,6 +56,22 @@ def replayable(function: Function) -> Function:
     return call
 
 
+def of_primitive(compute: Callable[..., Tensor], count: int) -> Callable[..., Tensor]:
+    """`replayable` for `count` tensors, of which one may be None, and then checked options."""
+
+    def call(*arguments: Any) -> Tensor:
+        if not (x := arguments[0]).is_cpu:
+            return compute(*arguments)
+        tensors = [t for t in arguments[:count] if t is not None] if count > 1 else (x,)
+        key = compute, x.shape, x.dtype, len(tensors), arguments[count:]
+        for replay in known.get(key, ()):
+            if (result := replay(*tensors)) is not None:
+                return result
+        return learn(key, tensors, partial(compute, *arguments))
+
+    return call
+
+
 def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) -> Tensor:
     """Makes a call, and records it if `key` has come before. It may overwrite a lone tensor."""
     if not (tensors and tensors[0].is_cpu):
@@ -67,7 +84,8 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
         return call()
     recording = kernels_for(tensors[0]).Recording()
     # Outside inference mode, the version of an output shows whether torch wrote to it.
-    with torch.inference_mode(False), torch.no_grad(), recording:
+    # A forced backend keeps inner calls from being replayed, which would hide their launches.
+    with torch.inference_mode(False), torch.no_grad(), use_backend("cpu"), recording:
         result = call()
     build = _in_place if result is tensors[0] else _allocating
     replays.append(build(recording, tensors, result) or _never)
@@ -78,10 +96,9 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
 
 
 def _is_simple(tensors: Sequence[Tensor]) -> bool:
-    if not binding.are_plain(*tensors) or forced_backend() or torch.is_autocast_enabled("cpu"):
+    if not modes.are_plain(*tensors) or forced_backend() or torch.is_autocast_enabled("cpu"):
         return False
-    is_dense = all(tensor.is_cpu and tensor.is_contiguous() for tensor in tensors)
-    return is_dense and 0 < tensors[0].nbytes <= _LARGEST_BYTES
+    return all(tensor.is_cpu for tensor in tensors) and 0 < tensors[0].nbytes <= _LARGEST_BYTES
 
 
 def _never(*_: Tensor) -> None:
@@ -89,11 +106,10 @@ def _never(*_: Tensor) -> None:
 
 
 def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Replay | None:
-    run, is_alike = recording.on_addresses_of(tensors), binding.alike(*tensors)
-    mark_changed = binding.mark_changed
+    run, is_alike = recording.on_addresses_of(tensors), modes.alike(*tensors)
 
     def replay(x: Tensor) -> Tensor | None:
-        if not is_alike(x) or forced_backend():
+        if not is_alike(x) or is_watched() or forced_backend():
             return None
         if not x.untyped_storage().resizable():
             check_writable(x)
@@ -105,27 +121,27 @@ def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Replay | 
 
 
 def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Replay | None:
-    if any(map(binding.was_changed, recording.outputs)):
+    if any(map(modes.was_changed, recording.outputs)):
         return None
     # The default dtype, which may change, decides what integers become.
-    if result.dtype != tensors[0].dtype and result.is_floating_point():
+    if tensors[0].dtype not in INEXACT and result.dtype in INEXACT:
         return None
     buffers = [output for output in recording.outputs if not _is_all_of(output, result)]
     if len(buffers) == len(recording.outputs):
         return None
-    run, is_alike = recording.on_addresses_of([*tensors, *buffers, result]), binding.alike(*tensors)
+    run, is_alike = recording.on_addresses_of([*tensors, *buffers, result]), modes.alike(*tensors)
     kernels, address_of = kernels_for(result), Tensor.data_ptr
     *new_buffers, new_result = (_allocator(kernels, each) for each in (*buffers, result))
 
     def replay(*tensors: Tensor) -> Tensor | None:
-        if not is_alike(*tensors) or forced_backend():
+        if not is_alike(*tensors) or is_watched() or forced_backend():
             return None
         tensors += tuple([new() for new in new_buffers])
         run(*map(address_of, tensors), (result := new_result()).data_ptr())
         return result
 
     def replay_one(x: Tensor) -> Tensor | None:
-        if not is_alike(x) or forced_backend():
+        if not is_alike(x) or is_watched() or forced_backend():
             return None
         run(x.data_ptr(), (result := new_result()).data_ptr())
         return result
@@ -135,9 +151,9 @@ def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Re
 
 def _is_all_of(output: Tensor, result: Tensor) -> bool:
     same_memory = (output.data_ptr(), output.nbytes) == (result.data_ptr(), result.nbytes)
-    return same_memory and result.is_contiguous() and binding.are_plain(result)
+    return same_memory and result.is_contiguous() and modes.are_plain(result)
 
 
 def _allocator(kernels: Any, like: Tensor) -> Callable[[], Tensor]:
-    new = partial(binding.empty_on_cpu, tuple(like.shape), like.stride(), like.dtype)
+    new = partial(modes.empty_on_cpu, tuple(like.shape), like.stride(), like.dtype)
     return new if like.nbytes < kernels.PREPARED_BYTES else lambda: kernels.prepare_output(new())

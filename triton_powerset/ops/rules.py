@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from triton_powerset.ops.binding import Axes, Gradients, Primitive
+from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive
 
 
 class AlongLastAxis(Primitive):
     """An op on the last axis of one tensor. It is linear unless a subclass says otherwise."""
 
     @staticmethod
-    def keep(result: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
-        return options
+    def keep(result: Tensor, x: Tensor, *options: Any) -> Kept:
+        return (), options
 
     @classmethod
     def jvp(cls, tangents: Gradients, *options: Any) -> Tensor:

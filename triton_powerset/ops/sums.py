@@ -4,7 +4,6 @@ Both ops may have `SizeWeights`, and two columns beyond the n elements: one for 
 set holds, and one for an element that every set holds. Parts of a signal combine through those.
 """
 
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
-from triton_powerset.ops.binding import Gradients, register
+from triton_powerset.ops.binding import Gradients, Kept, register
 from triton_powerset.ops.rules import AlongLastAxis
 
 
@@ -38,16 +37,16 @@ class ElementSums(AlongLastAxis):
     ) -> None:
         high = ceil_log2(x.shape[-1]) - BLOCK_BITS
         if high <= 0:
-            return kernels.element_sums(x.contiguous(), out, tuple(weights), options[0])
+            return kernels.element_sums(x.contiguous(), out, weights, options[0])
         blocks = out.new_empty(*out.shape[:-1], 2**high, BLOCK_BITS + 2, dtype=torch.float64)
-        kernels.element_sums(x.contiguous(), blocks, tuple(weights), options[0])
+        kernels.element_sums(x.contiguous(), blocks, weights, options[0])
         totals, gains = blocks.sum(-2), blocks[..., -1] - blocks[..., -2]
         above = element_sums(gains, (), high + 2, False, torch.float64) + totals[..., -2:-1]
         out.copy_(torch.cat([totals[..., :-2], above], -1)[..., :columns])
 
     @staticmethod
-    def keep(out: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
-        return ceil_log2(int(x.shape[-1])), x.dtype, *options
+    def keep(out: Tensor, x: Tensor, *options: Any) -> Kept:
+        return (), (ceil_log2(int(x.shape[-1])), x.dtype, *options)
 
     @staticmethod
     def backward(
@@ -71,11 +70,11 @@ class SubsetSums(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, values: Tensor, weights: Any, n: int) -> None:
-        kernels.subset_sums(values.contiguous(), out, tuple(weights))
+        kernels.subset_sums(values.contiguous(), out, weights)
 
     @staticmethod
-    def keep(out: Tensor, values: Tensor, *options: Any) -> Sequence[Any]:
-        return int(values.shape[-1]), *options
+    def keep(out: Tensor, values: Tensor, *options: Any) -> Kept:
+        return (), (int(values.shape[-1]), *options)
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, columns: int, weights: Any, n: int) -> Gradients:

@@ -10,9 +10,9 @@ from torch import Tensor
 from powerset_kernels.factors import Action, Factor, Fold, transposed
 from powerset_kernels.numerics import compute_dtype
 from triton_powerset._checks import is_distributed
-from triton_powerset.ops import binding, sharding
+from triton_powerset.ops import binding, modes, sharding
 from triton_powerset.ops.backend import kernels_for
-from triton_powerset.ops.binding import Axes, Gradients, Primitive
+from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive
 from triton_powerset.ops.layouts import run_transform
 from triton_powerset.ops.memory import check_destination, is_same_view
 
@@ -32,7 +32,7 @@ def transform_into(
     elements: int | None,
     scale: float,
 ) -> Tensor:
-    if binding.are_plain(x, out, factor):
+    if modes.are_plain(x, out, factor):
         _write(x, out, factor, dim, elements, scale)
     elif is_distributed(x):
         sharding.rule("transform_into")(x, out, factor, dim, elements, scale)
@@ -64,8 +64,8 @@ class Transform(Primitive):
         run_transform(kernels, x, out, _factor(*options[:2]), *options[2:-1])
 
     @staticmethod
-    def keep(out: Tensor, x: Tensor, *options: Any) -> Sequence[Any]:
-        return options
+    def keep(out: Tensor, x: Tensor, *options: Any) -> Kept:
+        return (), options
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, *options: Any) -> Gradients:
@@ -98,7 +98,7 @@ def _write(
     check_destination(x, out)
     if isinstance(factor, Tensor):
         factor = kernel_table(factor).clone()  # it may be a part of `out`
-    binding.mark_changed((out,))
+    modes.mark_changed((out,))
     source = out if x is out or is_same_view(x, out) else x
     run_transform(kernels, source, out, factor, dim, elements, scale)
 

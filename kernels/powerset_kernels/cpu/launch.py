@@ -72,6 +72,7 @@ class Kernel:
         self._entry = _Entry(self.compiled.address)
         # Converting arguments by their declared types takes longer than the call.
         self._untyped_entry = ctypes.CFUNCTYPE(None)(self.compiled.address)
+        self._brief_entry = ctypes.PYFUNCTYPE(None)(self.compiled.address)  # keeps the GIL
         self._pack = struct.Struct(layout).pack
 
     def run(
@@ -105,10 +106,18 @@ class Kernel:
         tasks, operations, scratch_bytes = work
         if scratch_bytes or operations >= 2 * _OPERATIONS_PER_THREAD:
             return functools.partial(self._launch, work, scalars)
-        entry, pack = self._untyped_entry, struct.Struct("q" * count).pack
         fixed = self._pack(*[0] * count, *scalars, tasks, 1, 0, 0)[8 * count :]
-        # The default keeps tables alive.
-        return lambda *addresses, _=scalars: entry(_ZERO, _ONE, pack(*addresses) + fixed)
+        entry, pack = self._brief_entry, struct.Struct(f"{count}q{len(fixed)}s").pack
+
+        def run(*addresses: int) -> None:
+            entry(_ZERO, _ONE, pack(*addresses, fixed))
+
+        def run_on_two(first: int, second: int) -> None:
+            entry(_ZERO, _ONE, pack(first, second, fixed))
+
+        bound = run_on_two if count == 2 else run
+        bound.__dict__["tables"] = scalars  # keeps them alive
+        return bound
 
 
 def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:
