@@ -77,10 +77,10 @@ def on_arrays(case):
 def compiled(case):
     """Of the plain forms, only the poolings are compiled: the others take up to a minute each."""
     torch.compiler.reset()
-    compile_ = partial(torch.compile, dynamic=False)
+    compile_ = partial(torch.compile, dynamic=False, fullgraph=True)
     fast, plain = case.workload.fast, case.workload.plain
     plain = compile_(plain) if case.workload.kind == "pooling" else plain
-    return case.timed(compile_(fast, fullgraph=True)), case.timed(plain)
+    return case.timed(compile_(fast)), case.timed(plain)
 
 
 # Each has the options of its case, and makes our call and the plain one.

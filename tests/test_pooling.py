@@ -75,6 +75,34 @@ def test_any_leading_axes(device, name, shape):
     check(name, torch.randn(shape[::-1], device=device).permute(*reversed(range(len(shape)))))
 
 
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[::2],
+        lambda x: x[:, 1:3],
+        lambda x: x[::2, ::2],
+        lambda x: x[..., 1:3],
+        lambda x: x[..., 1::2],
+        lambda x: x.mT.contiguous().mT,
+        lambda x: x[0].expand(2, -1, -1),
+        lambda x: x[..., :1].expand(-1, -1, 8),
+        lambda x: x.unflatten(2, (4, 32))[::2, ::2, ::3],
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_strided_input_gives_what_its_copy_does(device, view, dtype):
+    x = view(torch.randn(5, 3, 128, device=device, dtype=dtype))
+    top = x.shape[-1].bit_length() - 2
+    for pool, argument in (tp.max_pool, 0), (tp.avg_pool, top), (tp.merge_pool, {0, top}):
+        assert torch.equal(pool(x, argument), pool(x.contiguous(), argument))
+
+
+def test_threads_share_the_rows_of_a_strided_input():
+    torch.set_num_threads(3)
+    x = torch.randn(7, 4, 2**13)[::3, 1:]
+    assert torch.equal(tp.max_pool(x), torch.maximum(*x.chunk(2, -1)))
+
+
 @pytest.mark.parametrize("name", POOLINGS)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_every_dtype(device, name, dtype):

@@ -46,6 +46,17 @@ def poolings(n, elements, dtype=torch.float32):
     ]
 
 
+def strided_poolings(n, dtype=torch.float32):
+    """Of some channels of a batch, and of a batch with its channels last."""
+    out = meta(3, 2, 2**n // 2, dtype=dtype)
+    views = meta(3, 5, 2**n, dtype=dtype)[:, ::4], meta(3, 2**n, 2, dtype=dtype).mT
+    return [
+        call
+        for x in views
+        for call in ((gpu.merge_pool, x, out, (3, n - 1)), (gpu.max_pool, x, out, n - 1))
+    ]
+
+
 def reduce_by_size(n, bits, reduce, dtype=torch.float32):
     out = meta(2**n >> bits, bits + 1, dtype=compute_dtype(dtype))
     return gpu.reduce_by_size, meta(2**n, dtype=dtype), out, reduce

@@ -87,6 +87,7 @@ def test_pooling_and_position_matmul_compile(launches, target):
     for call in (
         *calls.poolings(34, (0, 33)),
         *calls.poolings(34, (32, 33), torch.bfloat16),
+        *calls.strided_poolings(32, torch.float16),
         calls.position_matmul(28, 1000, torch.float16),
         calls.position_matmul(0, 1, torch.float64),
         calls.position_matmul(12, 32, torch.bfloat16, wide=torch.float64),

@@ -105,7 +105,7 @@ def test_position_matmul(launches, terms, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_pooling_by_high_elements(launches, dtype):
-    for call in calls.poolings(16, (3, 9), dtype):
+    for call in *calls.poolings(16, (3, 9), dtype), *calls.strided_poolings(16, dtype)[:2]:
         assert set(machine_code(launches, call).accesses(*LOADS, "STG")) == {128}
 
 

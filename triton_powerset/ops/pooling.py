@@ -29,8 +29,9 @@ class MergePool(AlongLastAxis):
     def fill(
         kernels: ModuleType, out: Tensor, x: Tensor, elements: tuple[int, ...], transposed: bool
     ) -> None:
-        run = kernels.merge_unpool if transposed else kernels.merge_pool
-        run(x.contiguous(), out, elements)
+        if transposed:
+            return kernels.merge_unpool(x.contiguous(), out, elements)
+        kernels.merge_pool(x, out, elements)
 
     @staticmethod
     def backward(
@@ -57,8 +58,9 @@ class PairPool(AlongLastAxis):
         weights: Weights,
         transposed: bool,
     ) -> None:
-        run = kernels.pair_unpool if transposed else kernels.pair_pool
-        run(x.contiguous(), out, element, weights)
+        if transposed:
+            return kernels.pair_unpool(x.contiguous(), out, element, weights)
+        kernels.pair_pool(x, out, element, weights)
 
     @staticmethod
     def backward(
@@ -95,7 +97,7 @@ class MaxPool(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, element: int) -> None:
-        kernels.max_pool(x.contiguous(), out, element)
+        kernels.max_pool(x, out, element)
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, element: int) -> Kept:

@@ -47,7 +47,15 @@ class Pointer:
         else:
             name, mask = f"masked.load.{type_suffix(zeros.type)}.p0", first_lanes(count, lanes)
             stored = Vector(call_intrinsic(name, zeros.type, address, _I32(1), mask.ir, zeros))
-        return halves.widen(stored, self.dtype) if self._is_half else stored
+        return self._widened(stored)
+
+    def load_each(self, offsets: Sequence[Index]) -> Vector:
+        """The values at any offsets, one load each."""
+        stored = Vector.zeros(self.dtype, len(offsets)).ir
+        for lane, offset in enumerate(offsets):
+            value = builder().load((self + offset).ir, align=1)
+            stored = builder().insert_element(stored, value, _I32(lane))
+        return self._widened(Vector(stored))
 
     def load_int(self) -> Int:
         return Int(builder().load(self.ir))
@@ -86,6 +94,9 @@ class Pointer:
         """Starts to bring this line into the level-2 cache. Any address is safe."""
         address = builder().bitcast(self.ir, ir.IntType(8).as_pointer())
         call_intrinsic("prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+    def _widened(self, stored: Vector) -> Vector:
+        return halves.widen(stored, self.dtype) if self._is_half else stored
 
     @property
     def _is_half(self) -> bool:

@@ -1,5 +1,6 @@
-"""Pooling on the CPU. Only low bits of an index move, so a whole batch is one flat array."""
+"""Pooling on the CPU. Only low bits of an index move, so many signals are one flat row."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,38 +13,51 @@ from powerset_kernels.cpu.staging import Int, insert_zero_bits, loop, minimum, r
 from powerset_kernels.cpu.vector import Vector, lane_flags, where
 from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_div
+from powerset_kernels.rows import as_rows
 
 
 def merge_pool(x: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
     """Keeps the sets with all or none of `elements`, which are in rising order."""
-    _run(_merge_pool(dtype=x.dtype, elements=elements), out, x)
+    _run_pool(x, out, elements, "merge")
 
 
 def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
     """The transpose of `merge_pool`: the other sets get zeros."""
-    _run(_merge_unpool(dtype=out.dtype, elements=elements), out, pooled)
+    _run_unpool(_merge_unpool(dtype=out.dtype, elements=elements), out, pooled)
 
 
 def max_pool(x: torch.Tensor, out: torch.Tensor, element: int) -> None:
-    _run(_pair_pool(dtype=x.dtype, element=element, weights=None), out, x)
+    _run_pool(x, out, (element,), "max")
 
 
 def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element: int) -> None:
     """Hands each value to the larger of its pair in `x`. As in `torch.amax`, ties share it."""
-    _run(_max_unpool(dtype=x.dtype, element=element), out, pooled, x)
+    _run_unpool(_max_unpool(dtype=x.dtype, element=element), out, pooled, x)
 
 
 def pair_pool(x: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
     """A weighted sum of each pair. A zero weight drops its value, so a NaN does not spread."""
-    _run(_pair_pool(dtype=x.dtype, element=element, weights=weights), out, x)
+    _run_pool(x, out, (element,), weights)
 
 
 def pair_unpool(pooled: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
     """The transpose of `pair_pool`."""
-    _run(_pair_unpool(dtype=out.dtype, element=element, weights=weights), out, pooled)
+    _run_unpool(_pair_unpool(dtype=out.dtype, element=element, weights=weights), out, pooled)
 
 
-def _run(variant: Kernel, out: torch.Tensor, *inputs: torch.Tensor) -> None:
+def _run_pool(
+    x: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...], rule: Weights | str
+) -> None:
+    """`x` may have any strides."""
+    x, rows = as_rows(x)
+    size, count = out.numel(), x.numel() // rows.length
+    vectors = count * ceil_div(size // count, target.lane_count(out.dtype))
+    _pool(dtype=x.dtype, elements=elements, rule=rule, adjacent=rows.step == 1).run(
+        (vectors, size * OPERATIONS_PER_MOVE, 0), (x, out), size // count, *rows[1:]
+    )
+
+
+def _run_unpool(variant: Kernel, out: torch.Tensor, *inputs: torch.Tensor) -> None:
     size = out.numel()
     vectors = ceil_div(size, target.lane_count(out.dtype))
     variant.run((vectors, size * OPERATIONS_PER_MOVE, 0), (*inputs, out), size)
@@ -65,16 +79,50 @@ def _read(source: Pointer, place: Callable[[Any], Any], index: Int, lanes: int) 
 
 
 @kernel
-def _merge_pool(
-    share: Share, x: Int, out: Int, size: Int, *, dtype: torch.dtype, elements: tuple[int, ...]
+def _pool(
+    share: Share,
+    x: Int,
+    out: Int,
+    length: Int,
+    step: Int,
+    group: Int,
+    row_stride: Int,
+    group_stride: Int,
+    *,
+    dtype: torch.dtype,
+    elements: tuple[int, ...],
+    rule: Weights | str,
+    adjacent: bool,
 ) -> None:
+    """A row of `out` has `length` values. `rule` is "merge", "max" or the weights of a pair."""
+
     def expand(index: Any) -> Any:
+        if rule != "merge":
+            return insert_zero_bits(index, elements[0])
         for element in elements[1:]:
             index = insert_zero_bits(index, element) + ((index >> elements[0] & 1) << element)
         return index
 
-    for index, lanes in _outputs(share, size, dtype):
-        (Pointer.at(out, dtype) + index).store(_read(Pointer.at(x, dtype), expand, index, lanes))
+    def read(source: Pointer, index: Int, lanes: int, side: int) -> Vector:
+        offsets = [expand(lane) + (side << elements[0]) for lane in range(lanes)]
+        if adjacent:
+            return (source + expand(index)).gather(offsets)
+        return (source + expand(index) * step).load_each([offset * step for offset in offsets])
+
+    vectors = (length + (target.lane_count(dtype) - 1)) // target.lane_count(dtype)
+    for row in loop(share.first // vectors, (share.last + vectors - 1) // vectors):
+        source = Pointer.at(x, dtype) + row // group * group_stride + row % group * row_stride
+        first, last = (end - minimum(end, row * vectors) for end in (share.first, share.last))
+        for index, lanes in _outputs(share._replace(first=first, last=last), length, dtype):
+            sides = [read(source, index, lanes, side) for side in range(1 + (rule != "merge"))]
+            (Pointer.at(out, dtype) + row * length + index).store(_combined(sides, rule))
+
+
+def _combined(sides: list[Vector], rule: Weights | str) -> Vector:
+    if isinstance(rule, str):
+        return functools.reduce(Vector.maximum, sides)
+    terms = [v * v.constant(weight) for v, weight in zip(sides, rule, strict=True) if weight]
+    return sum(terms[1:], terms[0])
 
 
 @kernel
@@ -94,32 +142,6 @@ def _merge_unpool(
             in_lane = lane_flags(lane & mask == kept % lanes for lane in range(lanes))
             above_lanes = (index & mask).equals(kept & -lanes)
             result = where(above_lanes, where(in_lane, values, result), result)
-        (Pointer.at(out, dtype) + index).store(result)
-
-
-@kernel
-def _pair_pool(
-    share: Share,
-    x: Int,
-    out: Int,
-    size: Int,
-    *,
-    dtype: torch.dtype,
-    element: int,
-    weights: Weights | None,
-) -> None:
-    """Without `weights`, the maximum."""
-    for index, lanes in _outputs(share, size, dtype):
-        first = Pointer.at(x, dtype) + insert_zero_bits(index, element)
-        offsets = [insert_zero_bits(lane, element) for lane in range(lanes)]
-        pair = [first.gather([offset + (side << element) for offset in offsets]) for side in (0, 1)]
-        if weights is None:
-            result = pair[0].maximum(pair[1])
-        else:
-            terms = [
-                v * v.constant(weight) for v, weight in zip(pair, weights, strict=True) if weight
-            ]
-            result = sum(terms[1:], terms[0])
         (Pointer.at(out, dtype) + index).store(result)
 
 

@@ -1,7 +1,8 @@
 """Pooling on the GPU. Only low bits of an index move, so a whole batch is one flat array.
 
 A tile has one row for each vector of the larger tensor. Elements within a vector are handled in
-registers and the others by the rows' addresses, so accesses are wide for any element.
+registers and the others by the rows' addresses, so accesses are wide for any element. The input of
+a pooling may have any strides.
 """
 
 import functools
@@ -16,13 +17,14 @@ from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import insert_zero_bit, join_bit, split_bit, store
 from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_div
+from powerset_kernels.rows import Rows, as_rows
 
 TILE_ROWS = 512
 
 
 def merge_pool(x: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
     """Keeps the sets with all or none of `elements`, which are in rising order."""
-    _run(_merge_pool, elements, len(elements) - 1, x, out)
+    _run(_pool, elements, len(elements) - 1, x, out, rule="merge")
 
 
 def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, ...]) -> None:
@@ -31,7 +33,7 @@ def merge_unpool(pooled: torch.Tensor, out: torch.Tensor, elements: tuple[int, .
 
 
 def max_pool(x: torch.Tensor, out: torch.Tensor, element: int) -> None:
-    _run(_pair_pool, (element,), 1, x, out)
+    _run(_pool, (element,), 1, x, out)
 
 
 def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element: int) -> None:
@@ -41,12 +43,12 @@ def max_unpool(pooled: torch.Tensor, x: torch.Tensor, out: torch.Tensor, element
 
 def pair_pool(x: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
     """A weighted sum of each pair. A zero weight drops its value, so a NaN does not spread."""
-    _run(_pair_pool, (element,), 1, x, out, weights=weights)
+    _run(_pool, (element,), 1, x, out, rule=weights)
 
 
 def pair_unpool(pooled: torch.Tensor, out: torch.Tensor, element: int, weights: Weights) -> None:
     """The transpose of `pair_pool`."""
-    _run(_pair_unpool, (element,), 1, out, pooled, None, weights=weights)
+    _run(_pair_unpool, (element,), 1, out, pooled, None, rule=weights)
 
 
 def _run(
@@ -55,12 +57,13 @@ def _run(
     dropped: int,
     full: torch.Tensor,
     *others: torch.Tensor | None,
-    weights: Weights | None = None,
+    rule: Weights | str = "max",
 ) -> None:
     """The kernel counts positions of `full` without the last `dropped` of `elements`."""
+    full, layout = as_rows(full)
     with device.selected(full):
         launch = _launch(
-            kernel, elements, dropped, weights, full.numel(), full.dtype, device.of(full)
+            kernel, elements, dropped, rule, full.numel(), layout, full.dtype, device.of(full)
         )
         launch(full, *others)
 
@@ -70,12 +73,13 @@ def _launch(
     kernel: Any,
     elements: tuple[int, ...],
     dropped: int,
-    weights: Weights | None,
+    rule: Weights | str,
     size: int,
+    layout: Rows,
     dtype: torch.dtype,
     gpu: device.Device,
 ) -> Launch:
-    vector_bits = device.vector_bits(dtype, size)
+    vector_bits = device.vector_bits(dtype, layout.length)
     kept = len(elements) - dropped
     rows = size >> vector_bits + sum(element >= vector_bits for element in elements[kept:])
     return Launch(
@@ -84,8 +88,12 @@ def _launch(
         ceil_div(rows, TILE_ROWS),
         {"num_warps": 4},
         rows=rows,
+        **layout._asdict(),
+        FLAT=layout.length == size,
+        ADJACENT=layout.step == 1,
         ELEMENTS=elements,
-        WEIGHTS=weights,
+        MERGE=rule == "merge",
+        WEIGHTS=None if isinstance(rule, str) else rule,
         MASK=sum(1 << element for element in elements),
         INNER=sum(element < vector_bits for element in elements[1:]),
         VECTOR_BITS=vector_bits,
@@ -94,33 +102,62 @@ def _launch(
     )
 
 
-@triton.jit(do_not_specialize=["first_program", "rows"])
-def _merge_pool(
+@triton.jit(do_not_specialize=["first_program", "rows", "length", "step", "group"])
+def _pool(
     x: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
     rows: tl.int64,
+    length: tl.int64,
+    step: tl.int64,
+    group: tl.int64,
+    row_stride: tl.int64,
+    group_stride: tl.int64,
+    FLAT: tl.constexpr,
+    ADJACENT: tl.constexpr,
     ELEMENTS: tl.constexpr,
+    MERGE: tl.constexpr,
+    WEIGHTS: tl.constexpr,
     MASK: tl.constexpr,
     INNER: tl.constexpr,
     VECTOR_BITS: tl.constexpr,
     ROWS: tl.constexpr,
+    COMPUTE: tl.constexpr,
 ) -> None:
-    """`ELEMENTS[1 : 1 + INNER]` are within a vector."""
+    """A pair without `WEIGHTS` gives its maximum. `ELEMENTS[1 : 1 + INNER]` are in a vector."""
+    ELEMENT: tl.constexpr = ELEMENTS[0]
     row, mask = _tile_rows(first_program, rows, ROWS)
-    start = row << VECTOR_BITS
-    for i in tl.static_range(1 + INNER, len(ELEMENTS)):
-        start = insert_zero_bit(start, ELEMENTS[i]) + ((start >> ELEMENTS[0] & 1) << ELEMENTS[i])
-    pointers = x + _vectors(start >> VECTOR_BITS, VECTOR_BITS)
-    tile = tl.load(pointers, mask)
-    if ELEMENTS[0] < VECTOR_BITS and MASK >> VECTOR_BITS:
-        tile = _pick(
-            tile, tl.load(pointers + (MASK >> VECTOR_BITS << VECTOR_BITS), mask), ELEMENTS[0]
+    if MERGE:
+        start = row << VECTOR_BITS
+        for i in tl.static_range(1 + INNER, len(ELEMENTS)):
+            start = insert_zero_bit(start, ELEMENTS[i]) + ((start >> ELEMENT & 1) << ELEMENTS[i])
+        vector = start >> VECTOR_BITS
+    else:
+        vector = _first_of_pair(row, ELEMENT, VECTOR_BITS)
+    if not FLAT:
+        own_row, vector = vector // (length >> VECTOR_BITS), vector % (length >> VECTOR_BITS)
+        x += own_row // group * group_stride + own_row % group * row_stride
+    spacing = tl.full((), 1, tl.int64) if ADJACENT else step
+    pointers = x + _vectors(vector, VECTOR_BITS) * spacing
+
+    if MERGE:
+        tile = tl.load(pointers, mask)
+        if ELEMENT < VECTOR_BITS and MASK >> VECTOR_BITS:
+            with_all = pointers + (MASK >> VECTOR_BITS << VECTOR_BITS) * spacing
+            tile = _pick(tile, tl.load(with_all, mask), ELEMENT)
+        for i in tl.static_range(INNER, 0, -1):
+            absent, present = split_bit(tile, ELEMENTS[i])
+            tile = _pick(absent, present, ELEMENT)
+        tl.store(out + _vectors(row, VECTOR_BITS - INNER), tile, mask)
+    else:
+        absent, present = _load_pairs(
+            pointers, spacing << ELEMENT, mask, ELEMENT, VECTOR_BITS, COMPUTE
         )
-    for i in tl.static_range(INNER, 0, -1):
-        absent, present = split_bit(tile, ELEMENTS[i])
-        tile = _pick(absent, present, ELEMENTS[0])
-    tl.store(out + _vectors(row, VECTOR_BITS - INNER), tile, mask)
+        if WEIGHTS is None:
+            result = tl.where((absent > present) | (absent != absent), absent, present)
+        else:
+            result = _times(absent, WEIGHTS[0]) + _times(present, WEIGHTS[1])
+        store(out + _vectors(row, VECTOR_BITS - (ELEMENT < VECTOR_BITS)), result, mask)
 
 
 @triton.jit(do_not_specialize=["first_program", "rows"])
@@ -149,28 +186,6 @@ def _merge_unpool(
 
 
 @triton.jit(do_not_specialize=["first_program", "rows"])
-def _pair_pool(
-    x: tl.tensor,
-    out: tl.tensor,
-    first_program: tl.int64,
-    rows: tl.int64,
-    ELEMENTS: tl.constexpr,
-    WEIGHTS: tl.constexpr,
-    VECTOR_BITS: tl.constexpr,
-    ROWS: tl.constexpr,
-    COMPUTE: tl.constexpr,
-) -> None:
-    """Without `WEIGHTS`, the maximum."""
-    row, mask = _tile_rows(first_program, rows, ROWS)
-    absent, present = _load_pairs(x, row, mask, ELEMENTS[0], VECTOR_BITS, COMPUTE)
-    if WEIGHTS is None:
-        result = tl.where((absent > present) | (absent != absent), absent, present)
-    else:
-        result = _times(absent, WEIGHTS[0]) + _times(present, WEIGHTS[1])
-    store(out + _vectors(row, VECTOR_BITS - (ELEMENTS[0] < VECTOR_BITS)), result, mask)
-
-
-@triton.jit(do_not_specialize=["first_program", "rows"])
 def _pair_unpool(
     out: tl.tensor,
     pooled: tl.tensor,
@@ -188,17 +203,17 @@ def _pair_unpool(
     row, mask = _tile_rows(first_program, rows, ROWS)
     places = _vectors(row, VECTOR_BITS - (ELEMENT < VECTOR_BITS))
     values = tl.load(pooled + places, mask).to(COMPUTE)
+    firsts = _vectors(_first_of_pair(row, ELEMENT, VECTOR_BITS), VECTOR_BITS)
     if WEIGHTS is None:
-        absent, present = _load_pairs(x, row, mask, ELEMENT, VECTOR_BITS, COMPUTE)
+        absent, present = _load_pairs(x + firsts, 1 << ELEMENT, mask, ELEMENT, VECTOR_BITS, COMPUTE)
         low, high = values * _share(absent, present), values * _share(present, absent)
     else:
         low, high = _times(values, WEIGHTS[0]), _times(values, WEIGHTS[1])
     if ELEMENT < VECTOR_BITS:
-        store(out + _vectors(row, VECTOR_BITS), join_bit(low, high, ELEMENT), mask)
+        store(out + firsts, join_bit(low, high, ELEMENT), mask)
     else:
-        pointers = out + _vectors(insert_zero_bit(row, ELEMENT - VECTOR_BITS), VECTOR_BITS)
-        store(pointers, low, mask)
-        store(pointers + (1 << ELEMENT), high, mask)
+        store(out + firsts, low, mask)
+        store(out + firsts + (1 << ELEMENT), high, mask)
 
 
 @triton.jit
@@ -215,19 +230,29 @@ def _vectors(row: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _first_of_pair(row: tl.tensor, ELEMENT: tl.constexpr, VECTOR_BITS: tl.constexpr) -> tl.tensor:
+    if ELEMENT < VECTOR_BITS:
+        return row
+    else:
+        return insert_zero_bit(row, ELEMENT - VECTOR_BITS)
+
+
+@triton.jit
 def _load_pairs(
-    x: tl.tensor,
-    row: tl.tensor,
+    pointers: tl.tensor,
+    distance: tl.tensor,
     mask: tl.tensor,
     ELEMENT: tl.constexpr,
     VECTOR_BITS: tl.constexpr,
     COMPUTE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     if ELEMENT < VECTOR_BITS:
-        return split_bit(tl.load(x + _vectors(row, VECTOR_BITS), mask).to(COMPUTE), ELEMENT)
+        return split_bit(tl.load(pointers, mask).to(COMPUTE), ELEMENT)
     else:
-        pointers = x + _vectors(insert_zero_bit(row, ELEMENT - VECTOR_BITS), VECTOR_BITS)
-        absent, present = tl.load(pointers, mask), tl.load(pointers + (1 << ELEMENT), mask)
+        absent, present = (
+            tl.load(pointers, mask),
+            tl.load(pointers + distance, mask),
+        )
         return absent.to(COMPUTE), present.to(COMPUTE)
 
 
