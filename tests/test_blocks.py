@@ -87,6 +87,14 @@ def test_infinities_fall_in_no_bin_and_a_nan_stays_in_its_channel(device):
     assert not any(tensor.grad[0].any() for tensor in (x, *pool.parameters()))
 
 
+def test_a_histogram_that_version_0_3_exported():
+    x, centers, widths = torch.randn(2, 3, 8), *(torch.rand(2, 3, 4) + 0.5)
+    sums = torch.ops.triton_powerset.bump_moments(
+        x, None, torch.stack([centers, 1 / widths], -1), 1
+    )
+    torch.testing.assert_close(sums[..., 0] / 8, tp.histogram_pool(x, centers, widths))
+
+
 def test_histogram_pool_starts_with_equal_bins_and_takes_half_inputs():
     pool = tp.nn.HistogramPool(1, bins=4, low=0, high=8)
     assert pool.centers.tolist() == [[1, 3, 5, 7]]

@@ -11,7 +11,7 @@ from triton_powerset import _checks
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset.ops import pooling
 from triton_powerset.ops.cardinality import reduce_by_size
-from triton_powerset.ops.histogram import bump_sums
+from triton_powerset.ops.histogram import histogram
 from triton_powerset.ops.replay import replayable
 
 Reduction = Literal["mean", "sum", "amax"]
@@ -80,6 +80,7 @@ def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
     return reduce_by_size(x, reduce).to(x.dtype)
 
 
+@replayable
 def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     """`(..., channels, bins)`: the mean over the subsets of `exp(-(x - center)² / width²)`.
 
@@ -89,7 +90,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     >>> tp.histogram_pool(x, torch.tensor([[0.0, 9]]), torch.ones(1, 2))
     tensor([[0.7500, 0.2500]])
     """
-    n = _ground_set("histogram_pool", x)
+    _ground_set("histogram_pool", x)
     for name, tensor in ("centers", centers), ("widths", widths):
         _checks.floating("histogram_pool", name, tensor)
         _checks.same_device("histogram_pool", x, name, tensor)
@@ -99,7 +100,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
             f"{tuple(centers.shape)} and {tuple(widths.shape)}, but need (..., channels, 2^n) and "
             "twice (channels, bins)"
         )
-    return (bump_sums(x, centers, widths) / 2**n).to(x.dtype)
+    return histogram(x, centers, widths).to(x.dtype)
 
 
 @replayable

@@ -8,8 +8,6 @@ Weights = tuple[float, float]
 # counts with its shared weight for all elements, and with its own too for those that it holds.
 # No weights at all stand for own weights of 1.
 SizeWeights = tuple[float, ...]
-# From this many widths away, a bump is zero even in float64.
-BUMP_REACH = 28.0
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

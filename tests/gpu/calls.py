@@ -86,11 +86,14 @@ def permute(order, dtype=torch.float32):
     return gpu.permute, x, x, tuple(order)
 
 
-def histogram(n, dtype=torch.float32, terms=2):
+def histogram(n, dtype=torch.float32, terms=("c", "w")):
     x, wide = meta(max(2**20 >> n, 1), 3, 2**n, dtype=dtype), compute_dtype(dtype)
-    bins, series = meta(3, 8, 2, dtype=wide), meta(len(x), 3, 8, terms, dtype=wide)
-    blocks = meta(len(x), 3, max(2**n >> 10, 1), 8, terms, dtype=wide)
-    return [(gpu.bump_moments, x, None, bins, blocks), (gpu.bump_series, x, series, bins, x)]
+    bins, series = meta(3, 8, dtype=wide), meta(len(terms), len(x), 3, 8, dtype=wide)
+    blocks = meta(len(terms), len(x), 3, max(2**n >> 10, 1), 8, dtype=wide)
+    return [
+        (gpu.bump_means, x, bins, bins, None, blocks, terms),
+        (gpu.bump_series, x, bins, bins, series, x, terms),
+    ]
 
 
 def without_hops(n, channels, dtype=torch.float32):

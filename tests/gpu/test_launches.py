@@ -112,7 +112,7 @@ def test_pooling_and_position_matmul_compile(launches, target):
 def test_histograms_and_convolutions_without_hops_compile(launches, target):
     for call in (
         *calls.histogram(32, torch.bfloat16),
-        *calls.histogram(0, torch.float64, terms=1),
+        *calls.histogram(0, torch.float64, terms=("",)),
         *calls.without_hops(20, (64, 32)),
     ):
         assert_fits(target, launches(target, *call))

@@ -149,7 +149,7 @@ def test_a_narrow_response_times_a_wide_spectrum(launches, dtype):
 
 @pytest.mark.parametrize("n", [7, 20])
 def test_histogram(launches, n):
-    for call in calls.histogram(n, terms=3):
+    for call in calls.histogram(n):
         code = machine_code(launches, call)
         print(f"\n{call[0].__name__} {n=} {code.instructions.total()=} {code.registers=}")
         assert code.accesses(*LOADS)[128] == 8

@@ -22,7 +22,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "max_pool": _pooling.max_pool,
     "permute": _pooling.permute,
     "reduce_by_size": _readouts.reduce_by_size,
-    "bump_sums": _readouts.bump_sums,
+    "histogram": _readouts.histogram,
     "element_sums": _readouts.element_sums,
     "at_empty_set": _readouts.at_empty_set,
 }

@@ -9,7 +9,8 @@ from torch.nn.functional import pad
 
 from powerset_kernels.numerics import SizeWeights
 from triton_powerset.distributed._shards import Shards, guarded
-from triton_powerset.ops import cardinality, histogram, sums
+from triton_powerset.ops import cardinality, sums
+from triton_powerset.ops.histogram import histogram as local_histogram
 
 
 def reduce_by_size(x: DTensor, reduce: str) -> DTensor:
@@ -34,10 +35,10 @@ def reduce_by_size(x: DTensor, reduce: str) -> DTensor:
     return guarded(shards.result(largest, replicated=True), x)
 
 
-def bump_sums(x: DTensor, centers: Tensor, widths: Tensor) -> DTensor:
+def histogram(x: DTensor, centers: Tensor, widths: Tensor) -> DTensor:
     shards = Shards(x, whole=x.ndim - 2)
-    own = histogram.bump_sums(x.to_local(), shards.weight(centers), shards.weight(widths))
-    return guarded(shards.result(shards.gathered(own).sum(0), replicated=True), x)
+    own = local_histogram(x.to_local(), shards.weight(centers), shards.weight(widths))
+    return guarded(shards.result(shards.gathered(own).mean(0), replicated=True), x)
 
 
 def at_empty_set(x: DTensor) -> DTensor:

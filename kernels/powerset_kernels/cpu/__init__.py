@@ -3,7 +3,7 @@
 from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
-from powerset_kernels.cpu.histogram import bump_moments, bump_series
+from powerset_kernels.cpu.histogram import bump_means, bump_series
 from powerset_kernels.cpu.memory import PREPARED_BYTES, prepare_output
 from powerset_kernels.cpu.permutation import permute
 from powerset_kernels.cpu.pooling import (
@@ -23,7 +23,7 @@ __all__ = [
     "MOST_DIRECT_ELEMENTS",
     "PREPARED_BYTES",
     "Recording",
-    "bump_moments",
+    "bump_means",
     "bump_series",
     "conv",
     "conv_weight_gradient",

@@ -29,24 +29,20 @@ def exp(x: Vector) -> Vector:
         rest = (rounded - rounder).multiply_add(x.constant(-part), rest)
     bits = Vector(builder().bitcast(rounded.ir, ir.VectorType(ir.IntType(width), x.lanes)))
     power = builder().bitcast(builder().shl(bits.ir, bits.constant(fraction_bits).ir), x.ir.type)
-    result = _polynomial([1 / math.factorial(k) for k in range(terms)], rest) * Vector(power)
+    result = polynomial([1 / math.factorial(k) for k in range(terms)], rest) * Vector(power)
     return where(x.compare("<", x.constant((2 - bias) * math.log(2))), x.constant(0), result)
 
 
 def log1p(x: Vector) -> Vector:
     """For `0 ≤ x ≤ 1`, as the series of `2 · atanh(x / (2 + x))`."""
     ratio, terms = x / (x + x.constant(2)), 16 if _is_double(x) else 7
-    return ratio * _polynomial([2 / (2 * k + 1) for k in range(terms)], ratio * ratio)
+    return ratio * polynomial([2 / (2 * k + 1) for k in range(terms)], ratio * ratio)
 
 
-def _polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
-    return horner([x.constant(coefficient) for coefficient in coefficients], x)
-
-
-def horner(coefficients: Sequence[Vector], x: Vector) -> Vector:
-    total = coefficients[-1]
+def polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
+    total = x.constant(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        total = total.multiply_add(x, coefficient)
+        total = total.multiply_add(x, x.constant(coefficient)) if coefficient else total * x
     return total
 
 

@@ -1,115 +1,150 @@
-"""Gaussian bumps `z^k · exp(-z²)` with `z = (x - center) · slope`, on the CPU.
+"""Gaussian bumps and their derivatives, on the CPU.
 
-`x` is `(batch, channels, 2^n)`. `bins` is `(channels, bins, 2)`, a center and a slope for each.
-Tensors without an axis of subsets have the compute type.
+`x` is `(..., channels, 2^n)`, and `centers` and `widths` are `(channels, bins)`. Tensors without an
+axis of subsets have the compute type.
 """
 
-import torch
+import math
+from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from powerset_kernels.bumps import REACH, Terms, polynomials
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.exponential import exp, horner
+from powerset_kernels.cpu.exponential import exp, polynomial
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Accumulator, Vector, sum_lanes, where
-from powerset_kernels.numerics import BUMP_REACH, compute_dtype
+from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.plan import ceil_log2
 
 _OPERATIONS_PER_BUMP = 20
 
 
-def bump_moments(
-    x: torch.Tensor, weights: torch.Tensor | None, bins: torch.Tensor, out: torch.Tensor
+def bump_means(
+    x: Tensor, centers: Tensor, widths: Tensor, weights: Tensor | None, out: Tensor, terms: Terms
 ) -> None:
-    """`out[b, c, block, bin, k]` is the weighted sum of bump k over a block of up to 2^10 sets."""
-    block = x.shape[-1] // out.shape[2]
-    variant = _bump_moments(
-        dtype=x.dtype, lanes=_lanes(x), terms=out.shape[-1], weighted=weights is not None
+    """`out[term, ..., c, block, bin]` is a weighted mean over a block of up to 2^10 sets."""
+    block = x.shape[-1] // out.shape[-2]
+    variant = _bump_means(dtype=x.dtype, lanes=_lanes(x), terms=terms, weighted=weights is not None)
+    tasks, operations = x.numel() // block, x.numel() * centers.shape[1] * _OPERATIONS_PER_BUMP
+    operands = x, centers, widths, x if weights is None else weights, out
+    variant.run(
+        (tasks, operations, 0),
+        operands,
+        *centers.shape,
+        out.numel() // len(terms),
+        x.shape[-1],
+        block,
+        1 / block,
     )
-    work = x.numel() // block, x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP, 0
-    operands = x, x if weights is None else weights, bins, out
-    variant.run(work, operands, *bins.shape[:2], x.shape[-1], block)
 
 
 def bump_series(
-    x: torch.Tensor, series: torch.Tensor, bins: torch.Tensor, out: torch.Tensor
+    x: Tensor, centers: Tensor, widths: Tensor, series: Tensor, out: Tensor, terms: Terms
 ) -> None:
-    """`out[b, c, A]` is the sum of `series[b, c, bin, k]` times bump k of each bin."""
-    work = x.numel() // _lanes(x), x.numel() * bins.shape[1] * _OPERATIONS_PER_BUMP, 0
-    _bump_series(dtype=x.dtype, lanes=_lanes(x), terms=series.shape[-1]).run(
-        work, (x, series, bins, out), *bins.shape[:2], x.shape[-1].bit_length() - 1
+    """The transpose of `bump_means`, for whole signals."""
+    work = x.numel() // _lanes(x), x.numel() * centers.shape[1] * _OPERATIONS_PER_BUMP, 0
+    sizes = *centers.shape, series.numel() // len(terms), ceil_log2(x.shape[-1]), 1 / x.shape[-1]
+    _bump_series(dtype=x.dtype, lanes=_lanes(x), terms=terms).run(
+        work, (x, centers, widths, series, out), *sizes
     )
 
 
-def _lanes(x: torch.Tensor) -> int:
+def _lanes(x: Tensor) -> int:
     return min(target.lane_count(x.dtype), x.shape[-1])
 
 
-def _bump(x: Vector, center: Vector, slope: Vector) -> tuple[Vector, Vector]:
-    """z and `exp(-z²)`. Far away z is 0 too, so that no infinity is multiplied by zero."""
-    z = (x - center) * slope
-    exponent = z * z * z.constant(-1)
-    return where(exponent.compare("<", z.constant(-(BUMP_REACH**2))), z.constant(0), z), exp(
-        exponent
-    )
+class _Bin(NamedTuple):
+    center: Vector
+    slope: Vector
+    terms: Terms
+
+    @classmethod
+    def of(cls, tables: list[Pointer], place: Int, lanes: int, terms: Terms) -> "_Bin":
+        center, width = ((table + place).load(1) for table in tables)
+        slope = width.constant(1) / width
+        return cls(center.shuffle([0] * lanes), slope.shuffle([0] * lanes), terms)
+
+    def evaluate(self, x: Vector) -> tuple[Vector, list[Vector]]:
+        """`exp(-z²)` and the polynomials. Far away z is 0, so that no infinity meets a zero."""
+        z = (x - self.center) * self.slope
+        exponent = z * z * z.constant(-1)
+        z = where(exponent.compare("<", z.constant(-(REACH**2))), z.constant(0), z)
+        return exp(exponent), [polynomial(each, z) for each in polynomials(self.terms)]
+
+    def scaled(self, values: Vector) -> Vector:
+        return math.prod([self.slope] * len(self.terms[0]), start=values)
 
 
 @kernel
-def _bump_moments(
+def _bump_means(
     share: Share,
     x: Int,
+    centers: Int,
+    widths: Int,
     weights: Int,
-    bins: Int,
     out: Int,
     channels: Int,
-    bin_count: Int,
+    bins: Int,
+    term_stride: Int,
     length: Int,
     block: Int,
+    scale: Vector,
     *,
     dtype: torch.dtype,
     lanes: int,
-    terms: int,
+    terms: Terms,
     weighted: bool,
 ) -> None:
     wide = compute_dtype(dtype)
+    tables = [Pointer.at(table, wide) for table in (centers, widths)]
     for task in loop(share.first, share.last):
-        table = Pointer.at(bins, wide) + task * block // length % channels * bin_count * 2
-        for bin_ in loop(0, bin_count):
-            center, slope = ((table + (2 * bin_ + part)).broadcast(lanes) for part in (0, 1))
-            sums = [Accumulator(Vector.zeros(wide, lanes)) for _ in range(terms)]
+        first = task * block // length % channels * bins
+        for place in loop(0, bins):
+            bin_ = _Bin.of(tables, first + place, lanes, terms)
+            sums = [Accumulator(Vector.zeros(wide, lanes)) for _ in terms]
             for index in loop(task * block, (task + 1) * block, lanes):
-                z, term = _bump((Pointer.at(x, dtype) + index).load(lanes), center, slope)
+                height, factors = bin_.evaluate((Pointer.at(x, dtype) + index).load(lanes))
                 if weighted:
-                    term *= (Pointer.at(weights, dtype) + index).load(lanes)
-                for total in sums:
-                    total.value, term = total.value + term, term * z
-            row = Pointer.at(out, wide) + (task * bin_count + bin_) * terms
-            for k, total in enumerate(sums):
-                (row + k).store(sum_lanes([total.value]))
+                    height *= (Pointer.at(weights, dtype) + index).load(lanes)
+                for total, factor in zip(sums, factors, strict=True):
+                    total.add_product(height, factor)
+            for term, total in enumerate(sums):
+                mean = sum_lanes([bin_.scaled(total.value)]) * scale.to(wide)
+                (Pointer.at(out, wide) + term * term_stride + task * bins + place).store(mean)
 
 
 @kernel
 def _bump_series(
     share: Share,
     x: Int,
+    centers: Int,
+    widths: Int,
     series: Int,
-    bins: Int,
     out: Int,
     channels: Int,
-    bin_count: Int,
+    bins: Int,
+    term_stride: Int,
     n: Int,
+    scale: Vector,
     *,
     dtype: torch.dtype,
     lanes: int,
-    terms: int,
+    terms: Terms,
 ) -> None:
     wide = compute_dtype(dtype)
+    tables = [Pointer.at(table, wide) for table in (centers, widths)]
     for index in loop(share.first * lanes, share.last * lanes, lanes):
-        table = Pointer.at(bins, wide) + (index >> n) % channels * bin_count * 2
-        rows = Pointer.at(series, wide) + (index >> n) * bin_count * terms
+        first, row = (index >> n) % channels * bins, Pointer.at(series, wide) + (index >> n) * bins
         values = (Pointer.at(x, dtype) + index).load(lanes)
         total = Accumulator(Vector.zeros(wide, lanes))
-        for bin_ in loop(0, bin_count):
-            z, height = _bump(values, *((table + (2 * bin_ + k)).broadcast(lanes) for k in (0, 1)))
-            row = [(rows + (bin_ * terms + k)).broadcast(lanes) for k in range(terms)]
-            total.value = horner(row, z).multiply_add(height, total.value)
-        (Pointer.at(out, dtype) + index).store(total.value)
+        for place in loop(0, bins):
+            bin_ = _Bin.of(tables, first + place, lanes, terms)
+            height, factors = bin_.evaluate(values)
+            for term, factor in enumerate(factors):
+                weight = bin_.scaled((row + term * term_stride + place).broadcast(lanes))
+                total.add_product(height, factor * weight)
+        (Pointer.at(out, dtype) + index).store(total.value * scale.to(wide).shuffle([0] * lanes))

@@ -5,7 +5,7 @@ import torch
 from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.gpu.diagonal import position_matmul
-from powerset_kernels.gpu.histogram import bump_moments, bump_series
+from powerset_kernels.gpu.histogram import bump_means, bump_series
 from powerset_kernels.gpu.permutation import permute
 from powerset_kernels.gpu.pooling import (
     max_pool,
@@ -21,7 +21,7 @@ from powerset_kernels.gpu.transforms import transform
 
 __all__ = [
     "MOST_DIRECT_ELEMENTS",
-    "bump_moments",
+    "bump_means",
     "bump_series",
     "conv",
     "conv_weight_gradient",

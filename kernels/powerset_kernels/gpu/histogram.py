@@ -1,7 +1,7 @@
-"""Gaussian bumps `z^k · exp(-z²)` with `z = (x - center) · slope`, on the GPU.
+"""Gaussian bumps and their derivatives, on the GPU.
 
-`x` is `(batch, channels, 2^n)`. `bins` is `(channels, bins, 2)`, a center and a slope for each.
-Tensors without an axis of subsets have the compute type.
+`x` is `(..., channels, 2^n)`, and `centers` and `widths` are `(channels, bins)`. Tensors without an
+axis of subsets have the compute type.
 """
 
 import functools
@@ -10,43 +10,48 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
+from powerset_kernels.bumps import REACH, Terms, polynomials
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
-from powerset_kernels.gpu.values import loop, store, widened
-from powerset_kernels.numerics import BUMP_REACH
+from powerset_kernels.gpu.values import loop, quotient, store, widened
 from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
 # One warp keeps a tile in registers for all bins, so that no totals go through shared memory.
 _TILE = 1 << BLOCK_BITS
-_FARTHEST = tl.constexpr(BUMP_REACH)
+_FARTHEST = tl.constexpr(REACH)
 
 
-def bump_moments(
-    x: torch.Tensor, weights: torch.Tensor | None, bins: torch.Tensor, out: torch.Tensor
+def bump_means(
+    x: Tensor, centers: Tensor, widths: Tensor, weights: Tensor | None, out: Tensor, terms: Terms
 ) -> None:
-    """`out[b, c, block, bin, k]` is the weighted sum of bump k over a block of up to 2^10 sets."""
-    block, kind = x.shape[-1] // out.shape[2], (x.dtype, weights is None)
+    """`out[term, ..., c, block, bin]` is a weighted mean over a block of up to 2^10 sets."""
+    block, kind = x.shape[-1] // out.shape[-2], (x.dtype, weights is None)
     with device.selected(x):
-        _launch(_bump_moments, x.shape, block, out.shape[3:], kind, device.of(x))(
-            x, weights, bins, out
-        )
+        launch = _launch(_bump_means, x.shape, block, centers.shape, terms, kind, device.of(x))
+        launch(x, centers, widths, weights, out)
 
 
 def bump_series(
-    x: torch.Tensor, series: torch.Tensor, bins: torch.Tensor, out: torch.Tensor
+    x: Tensor, centers: Tensor, widths: Tensor, series: Tensor, out: Tensor, terms: Terms
 ) -> None:
-    """`out[b, c, A]` is the sum of `series[b, c, bin, k]` times bump k of each bin."""
+    """The transpose of `bump_means`, for whole signals."""
     block = min(x.shape[-1], _TILE)
     with device.selected(x):
-        _launch(_bump_series, x.shape, block, series.shape[2:], x.dtype, device.of(x))(
-            x, series, bins, out
-        )
+        launch = _launch(_bump_series, x.shape, block, centers.shape, terms, x.dtype, device.of(x))
+        launch(x, centers, widths, series, out)
 
 
 @functools.lru_cache(maxsize=256)
 def _launch(
-    kernel: Any, shape: torch.Size, block: int, table: torch.Size, _: Any, gpu: device.Device
+    kernel: Any,
+    shape: torch.Size,
+    block: int,
+    table: torch.Size,
+    terms: Terms,
+    _: Any,
+    gpu: device.Device,
 ) -> Launch:
     # Every row has its own bins in registers, so short rows get a smaller tile.
     rows = min(_TILE // block, 2 * gpu.warp_size)
@@ -56,71 +61,78 @@ def _launch(
         ceil_div(shape.numel() // block, rows),
         {"num_warps": 1},
         blocks=shape.numel() // block,
-        signal_blocks=shape[2] // block,
-        channels=shape[1],
-        bin_count=table[0],
+        signal_blocks=shape[-1] // block,
+        channels=table[0],
+        bins=table[1],
+        scale=1 / shape[-1],
         ROWS=rows,
         BLOCK=block,
-        TERMS=table[1],
+        POLYNOMIALS=polynomials(terms),
+        ORDER=len(terms[0]),
     )
 
 
-_SIZES = ["first_program", "blocks", "signal_blocks", "channels", "bin_count"]
+_SIZES = ["first_program", "blocks", "signal_blocks", "channels", "bins"]
 
 
 @triton.jit(do_not_specialize=_SIZES)
-def _bump_moments(
+def _bump_means(
     x: tl.tensor,
+    centers: tl.tensor,
+    widths: tl.tensor,
     weights: tl.tensor,
-    bins: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
     blocks: tl.int64,
     signal_blocks: tl.int64,
     channels: tl.int64,
-    bin_count: tl.int64,
+    bins: tl.int64,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-    TERMS: tl.constexpr,
+    POLYNOMIALS: tl.constexpr,
+    ORDER: tl.constexpr,
 ) -> None:
     block, offsets, mask = _locate(first_program, blocks, ROWS, BLOCK)
     values = widened(tl.load(x + offsets, mask, 0.0))
     factors = 1.0 if weights is None else widened(tl.load(weights + offsets, mask, 0.0))
-    table = bins + block // signal_blocks % channels * bin_count * 2
-    for bin_ in loop(bin_count):
-        z, term = _bump(values, table + 2 * bin_)
-        term *= factors
-        for k in tl.static_range(TERMS):
-            tl.store(out + (block * bin_count + bin_) * TERMS + k, tl.sum(term, 1)[:, None], mask)
-            term *= z
+    first = block // signal_blocks % channels * bins
+    for place in loop(bins):
+        z, height, steepness = _bump(values, centers + first + place, widths + first + place, ORDER)
+        height *= factors
+        for term in tl.static_range(len(POLYNOMIALS)):
+            total = tl.sum(height * _polynomial(z, POLYNOMIALS, term), 1)[:, None]
+            mean = total * steepness * (1 / BLOCK)
+            tl.store(out + (term * blocks + block) * bins + place, mean, mask)
 
 
 @triton.jit(do_not_specialize=_SIZES)
 def _bump_series(
     x: tl.tensor,
+    centers: tl.tensor,
+    widths: tl.tensor,
     series: tl.tensor,
-    bins: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
     blocks: tl.int64,
     signal_blocks: tl.int64,
     channels: tl.int64,
-    bin_count: tl.int64,
+    bins: tl.int64,
+    scale: tl.float32,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
-    TERMS: tl.constexpr,
+    POLYNOMIALS: tl.constexpr,
+    ORDER: tl.constexpr,
 ) -> None:
     block, offsets, mask = _locate(first_program, blocks, ROWS, BLOCK)
     values, signal = widened(tl.load(x + offsets, mask, 0.0)), block // signal_blocks
+    first, signals = signal % channels * bins, blocks // signal_blocks
     total = tl.full(values.shape, 0, values.dtype)
-    for bin_ in loop(bin_count):
-        z, height = _bump(values, bins + (signal % channels * bin_count + bin_) * 2)
-        row = series + (signal * bin_count + bin_) * TERMS
-        polynomial = tl.load(row + TERMS - 1, mask, 0.0)
-        for k in tl.static_range(TERMS - 2, -1, -1):
-            polynomial = polynomial * z + tl.load(row + k, mask, 0.0)
-        total += polynomial * height
-    store(out + offsets, total, mask)
+    for place in loop(bins):
+        z, height, steepness = _bump(values, centers + first + place, widths + first + place, ORDER)
+        for term in tl.static_range(len(POLYNOMIALS)):
+            weight = tl.load(series + (term * signals + signal) * bins + place, mask, 0.0)
+            total += height * _polynomial(z, POLYNOMIALS, term) * (weight * steepness)
+    store(out + offsets, total * scale, mask)
 
 
 @triton.jit
@@ -133,7 +145,22 @@ def _locate(
 
 
 @triton.jit
-def _bump(x: tl.tensor, entries: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """z and `exp(-z²)`. Far away z is 0 too, so that no infinity is multiplied by zero."""
-    z = (x - tl.load(entries)) * tl.load(entries + 1)
-    return tl.where(tl.abs(z) > _FARTHEST, 0.0, z), tl.exp(-z * z)
+def _bump(
+    x: tl.tensor, center: tl.tensor, width: tl.tensor, ORDER: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """z, `exp(-z²)` and `1 / width^ORDER`. Far away z is 0, so that no infinity meets a zero."""
+    steepness = tl.full(width.shape, 1, x.dtype)
+    slope = quotient(steepness, tl.load(width))
+    for _ in tl.static_range(ORDER):
+        steepness *= slope
+    z = (x - tl.load(center)) * slope
+    return tl.where(tl.abs(z) > _FARTHEST, 0.0, z), tl.exp(-z * z), steepness
+
+
+@triton.jit
+def _polynomial(z: tl.tensor, POLYNOMIALS: tl.constexpr, TERM: tl.constexpr) -> tl.tensor:
+    DEGREE: tl.constexpr = len(POLYNOMIALS[TERM]) - 1
+    total = tl.full(z.shape, POLYNOMIALS[TERM][DEGREE], z.dtype)
+    for power in tl.static_range(DEGREE - 1, -1, -1):
+        total = total * z + POLYNOMIALS[TERM][power]
+    return total
