@@ -103,24 +103,51 @@ def test_histogram_pool_starts_with_equal_bins_and_takes_half_inputs():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("count", [1, 7, 300])
-def test_neighborhood_conv(dtype, count):
-    neighbors = torch.randint(-1, 100, (3, count), dtype=torch.int32)
+@pytest.mark.parametrize("count", [1, 7, 256, 300])
+def test_neighborhood_conv(device, dtype, count):
+    neighbors = torch.randint(-1, 150, (3, count), dtype=torch.int32, device=device)
     calls = (
         lambda x, *rest, module=module: module.neighborhood_conv(x, neighbors, *rest)
         for module in (tp, tp.reference)
     )
-    inputs = (torch.randn(shape).to(dtype) for shape in ((2, 3, 100), (4, 3, 3), (4,)))
+    inputs = (torch.randn(shape).to(device, dtype) for shape in ((2, 5, 150), (4, 5, 3), (4,)))
     assert_matches(CONVOLUTION_LIMITS, *calls, *inputs)
 
 
-def test_one_compiled_variant_serves_graphs_of_similar_size():
+@pytest.mark.parametrize("first", [17, 130])
+def test_one_compiled_variant_serves_graphs_of_similar_size(first):
     torch.compiler.reset()
     compiled = torch.compile(tp.neighborhood_conv, fullgraph=True, dynamic=True, backend="eager")
-    for count in range(17, 31):
+    for count in range(first, first + 14):
         inputs = torch.randn(2, 3, count), torch.randint(count, (4, count)), torch.randn(5, 3, 4)
-        with torch.compiler.set_stance("fail_on_recompile" if count > 17 else "default"):
+        with torch.compiler.set_stance("fail_on_recompile" if count > first else "default"):
             torch.testing.assert_close(compiled(*inputs), tp.neighborhood_conv(*inputs))
+
+
+def test_a_missing_neighbour_hides_a_nan_and_gets_no_gradient(device):
+    x = torch.tensor([[math.nan, 2, math.nan]], device=device, requires_grad=True)
+    y = tp.neighborhood_conv(x, torch.tensor([[1, -1]], device=device), x.new_ones(1, 1, 1))
+    y.backward(x.new_tensor([[3, math.nan]]))
+    assert y.tolist() == [[2, 0]]
+    assert x.grad.tolist() == [[0, 3, 0]]
+
+
+@pytest.mark.parametrize("wrong", [-2, 3])
+def test_a_compiled_call_refuses_an_unknown_vertex(wrong):
+    compiled = torch.compile(tp.neighborhood_conv, fullgraph=True, backend="aot_eager")
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(torch.ones(1, 3), torch.tensor([[0, wrong]]), torch.ones(1, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("batch", "vertices", "taps", "count"),
+    [(0, 3, 2, 70), (2, 0, 2, 3), (2, 3, 0, 3), (2, 3, 2, 0)],
+)
+def test_an_empty_axis_of_a_graph(batch, vertices, taps, count):
+    x, weight = (torch.ones(s, requires_grad=True) for s in ((batch, 2, vertices), (4, 2, taps)))
+    y = tp.neighborhood_conv(x, torch.full((taps, count), -1), weight, torch.ones(4))
+    assert torch.equal(y, torch.ones(batch, 4, count))
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 0 * x)
 
 
 def test_half_types_add_up_in_single_precision():

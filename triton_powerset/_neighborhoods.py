@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.plan import ceil_div
 from triton_powerset import _checks
-from triton_powerset._filtering import conv
-from triton_powerset._operands import check_layer, out_of_range
+from triton_powerset._operands import autocast, check_layer, is_readable, out_of_range
+from triton_powerset.ops.conv import conv
+from triton_powerset.ops.neighbors import gather_neighbors
+
+_BLOCK = 64  # vertices: enough for whole vectors, and few enough to waste little on padding
 
 
 def neighborhood_conv(
@@ -23,54 +26,35 @@ def neighborhood_conv(
     tensor([[13., 14.,  2.]])
     """
     check_layer("neighborhood_conv", x, "weight", weight, bias)
-    _check_neighbors(x, neighbors, weight.shape[2])
-    if x.ndim == 2:
-        return neighborhood_conv(x[None], neighbors, weight, bias)[0]
+    neighbors = _checked_neighbors(x, neighbors, weight.shape[2])
     if not len(neighbors):  # one tap that no vertex uses
-        neighbors, weight = pad(neighbors.long(), (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
-    count = neighbors.shape[1]
-    lengths = _powers_of_two(count)
-    # The first vertex is zeros. A half type's gradient is added up in single precision.
-    source = pad(x.to(compute_dtype(x.dtype)), (1, 0))
-    vertices = pad(neighbors.long() + 1, (0, sum(lengths) - count))
-    # With each tap's neighbours as further channels, it is a convolution without hops.
-    matrix = weight.flatten(1)[..., None]
-    parts = [
-        conv(_gathered(source, part).to(x.dtype), matrix, bias, hops=0)
-        for part in vertices.split(lengths, 1)
-    ]
-    parts[-1] = parts[-1][..., : count - sum(lengths[:-1])]
-    return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
+        neighbors, weight = pad(neighbors, (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
+    # Each block of vertices is a signal, with each tap's neighbours as further channels.
+    table, count = _in_blocks(neighbors), neighbors.shape[1]
+    signals = gather_neighbors(autocast(x if x.ndim == 3 else x[None]), table, x.shape[-1], False)
+    matrix = autocast(weight).reshape(len(weight), signals.shape[1], 1)
+    y = conv(signals, matrix, None if bias is None else autocast(bias), "difference", 0, False)
+    if len(table) > 1:
+        y = y.unflatten(0, (len(y) // len(table), len(table))).transpose(1, 2).flatten(2)
+    if torch.compiler.is_compiling() or y.shape[2] > count:
+        y = y[..., :count].contiguous()
+    return y if x.ndim == 3 else y[0]
 
 
-def _powers_of_two(count: int) -> list[int]:
-    """One or two, whose sum covers `count` with little to spare."""
-    whole = _covering(count)
-    if torch.compiler.is_compiling():  # so that one compiled variant serves many sizes
-        return [whole]
-    rest = _covering(count - whole // 2)
-    return [whole // 2, rest] if rest < whole // 2 else [whole]
-
-
-def _covering(count: int) -> int:
-    """By comparisons, which leave a symbolic count symbolic."""
-    length = 1
-    while length < count:
+def _in_blocks(neighbors: Tensor) -> Tensor:
+    """`(blocks, taps, length)`, where the length is a power of two."""
+    (taps, count), length = neighbors.shape, 1
+    while length < min(count, _BLOCK):  # comparisons leave a symbolic count symbolic
         length *= 2
-    return length
+    if not torch.compiler.is_compiling():
+        length = max(length, count & -count)
+    blocks = max(ceil_div(count, length), 1)
+    if torch.compiler.is_compiling() or blocks * length > count:
+        neighbors = pad(neighbors, (0, blocks * length - count), value=-1)
+    return neighbors.reshape(taps, blocks, length).transpose(0, 1)
 
 
-def _gathered(source: Tensor, vertices: Tensor) -> Tensor:
-    """`(batch, channels · taps, vertices)`, in a way that adds up the gradient in a fixed order."""
-    (batch, channels, size), (taps, length) = source.shape, vertices.shape
-    if source.is_cpu:
-        values = source.gather(2, vertices.flatten().expand(batch, channels, -1))
-    else:  # a negative index must fail, and not count from the end
-        values = source[..., vertices.masked_fill(vertices < 0, size)]
-    return values.reshape(batch, channels * taps, length)
-
-
-def _check_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> None:
+def _checked_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> Tensor:
     call = "neighborhood_conv"
     _checks.indices(call, "neighbors", neighbors)
     _checks.same_device(call, x, "neighbors", neighbors)
@@ -79,9 +63,13 @@ def _check_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> None:
             f"{call}: neighbors has shape {tuple(neighbors.shape)}, but needs ({taps}, vertices): "
             "a row for each tap of weight"
         )
-    # Where values cannot be read, torch still refuses an index that is out of range.
+    neighbors = neighbors.long()
+    if not is_readable(neighbors):  # torch's gather still refuses an index that is out of range
+        allowed = torch.arange(-1, x.shape[-1], device=x.device)
+        return allowed.expand(taps, -1).gather(1, neighbors + 1)
     if (wrong := out_of_range(neighbors, -1, x.shape[-1])) is not None:
         raise ValueError(
             f"{call}: neighbors holds {wrong}, but x has {x.shape[-1]} vertices, "
             f"so it must hold -1 to {x.shape[-1] - 1}"
         )
+    return neighbors

@@ -86,11 +86,14 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor if dtype == tensor.dtype else tensor.to(dtype)
 
 
+def is_readable(tensor: Tensor) -> bool:
+    """A compiler or a CUDA graph cannot read values."""
+    return are_plain(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 def out_of_range(indices: Tensor, start: int, stop: int) -> int | None:
-    """One such index. A compiler or a CUDA graph cannot read values, and finds none."""
-    if not (are_plain(indices) and indices.numel()):
-        return None
-    if indices.is_cuda and torch.cuda.is_current_stream_capturing():
+    """One such index, of indices that are readable."""
+    if not indices.numel():
         return None
     least, most = map(int, indices.long().aminmax())
     return least if least < start else most if most >= stop else None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _capacity, _checks
-from triton_powerset._operands import out_of_range
+from triton_powerset._operands import is_readable, out_of_range
 from triton_powerset.ops import sums
 from triton_powerset.ops.replay import replayable
 
@@ -42,7 +42,7 @@ def membership(indices: Tensor, n: int) -> Tensor:
     _checks.indices("membership", "indices", indices)
     n = _checks.integer("membership", "n", n, least=0)
     _capacity.addressable("membership", n)
-    if (wrong := out_of_range(indices, 0, 2**n)) is not None:
+    if is_readable(indices) and (wrong := out_of_range(indices, 0, 2**n)) is not None:
         raise ValueError(f"membership: indices holds {wrong}, but n={n} needs 0 to {2**n - 1}")
     return flags_of(indices, n)
 

@@ -24,7 +24,8 @@ def conv(n, channels, dtype=torch.float32, shift="difference", batch=1):
 
 def weight_gradient(n, channels, dtype=torch.float32, shift="difference", batch=1):
     x, gradient = (meta(batch, count, 2**n, dtype=dtype) for count in channels)
-    return gpu.conv_weight_gradient, gradient, x, SHIFTS[shift]
+    out = meta(*channels[::-1], n + 1, dtype=dtype)
+    return gpu.conv_weight_gradient, gradient, x, out, SHIFTS[shift]
 
 
 def position_matmul(n, terms, dtype=torch.float32, wide=None):
@@ -96,6 +97,13 @@ def histogram(n, dtype=torch.float32, terms=("c", "w")):
     ]
 
 
+def neighbors(vertices, dtype=torch.float32):
+    x, table = meta(2, 3, vertices, dtype=dtype), meta(-(-vertices // 64), 5, 64, dtype=torch.int64)
+    gathered = meta(2 * len(table), 15, 64, dtype=dtype)
+    return [(gpu.gather_neighbors, x, table, gathered), (gpu.scatter_neighbors, gathered, table, x)]
+
+
 def without_hops(n, channels, dtype=torch.float32):
     function, x, weight, *rest = conv(n, channels, dtype)
-    return [(function, x, weight[..., :1], *rest), (*weight_gradient(n, channels, dtype), 0)]
+    *gradient_call, out, shift = weight_gradient(n, channels, dtype)
+    return [(function, x, weight[..., :1], *rest), (*gradient_call, out[..., :1], shift)]

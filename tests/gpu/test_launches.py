@@ -109,11 +109,13 @@ def test_pooling_and_position_matmul_compile(launches, target):
 
 
 @each_target
-def test_histograms_and_convolutions_without_hops_compile(launches, target):
+def test_histograms_and_convolutions_on_graphs_compile(launches, target):
     for call in (
         *calls.histogram(32, torch.bfloat16),
         *calls.histogram(0, torch.float64, terms=("",)),
         *calls.without_hops(20, (64, 32)),
+        *calls.neighbors(2**31 + 1, torch.bfloat16),
+        *calls.neighbors(1, torch.float64),
     ):
         assert_fits(target, launches(target, *call))
 

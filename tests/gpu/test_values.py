@@ -89,6 +89,12 @@ def conv(x, weight, bias, shift, relu=False):
     return written(lambda out: gpu.conv(x, weight, bias, out, SHIFTS[shift], relu), x, shape)
 
 
+def weight_gradient(gradient, x, shift):
+    out = x.new_full((gradient.shape[1], x.shape[1], x.shape[2].bit_length()), torch.nan).double()
+    gpu.conv_weight_gradient(gradient, x, out, SHIFTS[shift])
+    return out
+
+
 def exact_weight_gradient(gradient, x, shift):
     weight = x.new_zeros(gradient.shape[1], x.shape[1], x.shape[2].bit_length()).double()
     y = reference.conv(x, weight.requires_grad_(), shift=shift)
@@ -204,8 +210,7 @@ def check_layer(batch, channels, n, shift, dtype):
     bias = normal(channels[1], dtype=dtype)
     exact = reference.conv(x, weight, bias, shift=shift)
     assert error(conv(x, weight, bias, shift), exact) < CONVOLUTION_LIMITS[dtype]
-    actual = gpu.conv_weight_gradient(gradient, x, SHIFTS[shift])
-    assert actual.dtype == torch.float64
+    actual = weight_gradient(gradient, x, shift)
     assert error(actual, exact_weight_gradient(gradient, x, shift)) < CONVOLUTION_LIMITS[dtype]
 
 
@@ -242,7 +247,7 @@ def test_conv_with_each_config(monkeypatch, route, channels, dtype):
     actual = with_each_config(
         monkeypatch,
         convolution.GRADIENT_CONFIGS[route],
-        lambda: gpu.conv_weight_gradient(y, x, SHIFTS["union"]),
+        lambda: weight_gradient(y, x, "union"),
     )
     assert error(actual, exact_weight_gradient(y, x, "union")) < CONVOLUTION_LIMITS[dtype]
 
@@ -258,7 +263,7 @@ def test_relu_keeps_a_nan_within_its_sample():
 def test_weight_gradient_within_a_small_workspace(monkeypatch):
     monkeypatch.setattr(convolution, "WORKSPACE_BYTES", 1)
     x = torch.full((300, 8, 8), 0.3, device=DEVICE)
-    actual = gpu.conv_weight_gradient(x, x, SHIFTS["union"])
+    actual = weight_gradient(x, x, "union")
     assert error(actual, exact_weight_gradient(x, x, "union")) < 1e-5
 
 

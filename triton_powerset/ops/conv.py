@@ -98,8 +98,7 @@ class ConvWeightGradient(Primitive):
         kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str, hops: int
     ) -> None:
         if hops <= 1:
-            operands = gradient.contiguous(), x.contiguous()
-            out.copy_(kernels.conv_weight_gradient(*operands, SHIFTS[shift], hops))
+            kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), out, SHIFTS[shift])
         else:
             multi_hop.weight_gradient(kernels, gradient, x, out, SHIFTS[shift], hops)
 

@@ -1,7 +1,7 @@
 """The ops that can be timed, each with its operands and its plain PyTorch form."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA
 from triton_powerset._taps import tap_count
 from triton_powerset._transforms import Reduction
+from triton_powerset.ops.modes import untraced
 from triton_powerset.profiling import plain
 
 Shapes = list[tuple[int, ...]]
@@ -67,11 +68,19 @@ def _with_positive_widths(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _on_a_ring(convolve: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def call(x: Tensor, weight: Tensor) -> Tensor:
-        vertices, taps = (torch.arange(t.shape[-1], device=x.device) for t in (x, weight))
-        return convolve(x, (taps[:, None] + vertices) % len(vertices), weight)
+    """The graph is made once, outside the timed calls."""
+    return lambda x, weight: convolve(x, _ring(x.shape[-1], weight.shape[-1], x.device), weight)
 
-    return call
+
+@untraced
+def _ring(vertices: int, taps: int, device: torch.device) -> Tensor:
+    return _cached_ring(vertices, taps, device)
+
+
+@lru_cache(maxsize=2)
+def _cached_ring(vertices: int, taps: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return ((torch.arange(taps)[:, None] + torch.arange(vertices)) % vertices).to(device)
 
 
 def workloads(shift: str = "difference") -> dict[str, Workload]:

@@ -5,6 +5,7 @@ from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
 from powerset_kernels.cpu.histogram import bump_means, bump_series
 from powerset_kernels.cpu.memory import PREPARED_BYTES, prepare_output
+from powerset_kernels.cpu.neighbors import gather_neighbors, scatter_neighbors
 from powerset_kernels.cpu.permutation import permute
 from powerset_kernels.cpu.pooling import (
     max_pool,
@@ -28,6 +29,7 @@ __all__ = [
     "conv",
     "conv_weight_gradient",
     "element_sums",
+    "gather_neighbors",
     "max_pool",
     "max_unpool",
     "merge_pool",
@@ -38,6 +40,7 @@ __all__ = [
     "position_matmul",
     "prepare_output",
     "reduce_by_size",
+    "scatter_neighbors",
     "spread_by_size",
     "subset_conv",
     "subset_sums",

@@ -7,7 +7,7 @@ import torch
 
 from powerset_kernels.cpu.conv_plan import ConvTile, Group
 from powerset_kernels.cpu.conv_tile import Positions, Signal
-from powerset_kernels.cpu.launch import Share, kernel
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum
 from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
@@ -20,6 +20,17 @@ _SUM_VECTORS = 32
 
 def scratch_values(tile: ConvTile, padded_channels: int) -> int:
     return padded_channels * (tile.pitch + tile.most_frequencies * _panel_pitch(tile))
+
+
+def clear(sums: torch.Tensor) -> None:
+    """By a kernel, because a call in which torch writes cannot be replayed."""
+    _clear().run((sums.numel(), sums.numel() * OPERATIONS_PER_MOVE, 0), (sums,))
+
+
+@kernel
+def _clear(share: Share, sums: Int) -> None:
+    for index in loop(share.first, share.last):  # the compiler makes this a `memset`
+        (Pointer.at(sums, torch.float64) + index).store(Vector.zeros(torch.float64, 1))
 
 
 def _panel_pitch(tile: ConvTile) -> int:

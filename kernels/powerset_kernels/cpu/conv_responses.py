@@ -51,20 +51,18 @@ def responses(plan: ConvPlan, weight: torch.Tensor, bias: torch.Tensor | None) -
     return buffer
 
 
-def tap_gradients(plan: ConvPlan, sums: torch.Tensor, outs: int, ins: int) -> torch.Tensor:
+def tap_gradients(plan: ConvPlan, sums: torch.Tensor, out: torch.Tensor) -> None:
     """`sums` is `(parts, responses, out, in)`, padded, and its first part is overwritten.
 
     The responses of the lanes lie as `(out, in, lanes)`.
     """
-    out = sums.new_empty(outs, ins, plan.taps.shape[1])
-    _tap_gradients(lanes=plan.lanes).run(
-        (outs, sums.numel() + sums.stride(0) * _OPERATIONS_PER_RESPONSE, 0),
+    _tap_gradients(lanes=plan.lanes, dtype=out.dtype).run(
+        (len(out), sums.numel() + sums.stride(0) * _OPERATIONS_PER_RESPONSE, 0),
         (sums, out),
         _gradient_table(plan),
         *sums.shape,
         *out.shape[1:],
     )
-    return out
 
 
 @functools.cache
@@ -139,6 +137,7 @@ def _tap_gradients(
     taps: Int,
     *,
     lanes: int,
+    dtype: torch.dtype,
 ) -> None:
     width, matrix_size = target.lane_count(torch.float64), padded_outs * padded_ins
     first_part, shares = (Pointer.at(address, torch.float64) for address in (sums, table))
@@ -168,5 +167,5 @@ def _tap_gradients(
                     own = ((by_row + row * matrix_size + e).broadcast(width) for e in entries)
                     products.add([(shares + row * taps + tap).load(width)], own)
                 for entry, total in zip(entries, products.totals()[0], strict=True):
-                    place = Pointer.at(out, torch.float64) + (channel * ins + entry) * taps + tap
-                    place.store(total, taps - tap)
+                    place = Pointer.at(out, dtype) + (channel * ins + entry) * taps + tap
+                    place.store(total.to(compute_dtype(dtype)), taps - tap)

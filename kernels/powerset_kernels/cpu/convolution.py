@@ -58,19 +58,20 @@ def conv(
 
 
 def conv_weight_gradient(
-    gradient: torch.Tensor, x: torch.Tensor, shift: Shift, hops: int = 1
-) -> torch.Tensor:
-    """The float64 gradient of `conv` for its weight."""
-    out_channels, in_channels = gradient.shape[1], x.shape[1]
+    gradient: torch.Tensor, x: torch.Tensor, out: torch.Tensor, shift: Shift
+) -> None:
+    """The gradient of `conv` for its weight. Its long sums are in float64."""
+    out_channels, in_channels, taps = out.shape
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = for_gradient(_plan(x, out_channels, shift, hops))
+    plan = for_gradient(_plan(x, out_channels, shift, hops=min(taps - 1, 1)))
     tiles = ceil_div(positions, plan.passes[0].tile.size)
     most = min(_MOST_PARTS, tiles, ceil_div(_MOST_SUMS, len(plan.taps) * math.prod(padded)))
     parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
     slices = _slices(parts, out_channels)
-    sums = prepare_output(x.new_empty(parts, len(plan.taps), *padded, dtype=torch.float64)).zero_()
+    sums = prepare_output(x.new_empty(parts, len(plan.taps), *padded, dtype=torch.float64))
+    conv_gradient.clear(sums)
     operations = positions * _operations(in_channels, out_channels)
 
     for tile, stride_bits, first_frequency in plan.passes:
@@ -91,7 +92,7 @@ def conv_weight_gradient(
             parts,
             slices,
         )
-    return conv_responses.tap_gradients(plan, sums, out_channels, in_channels)
+    conv_responses.tap_gradients(plan, sums, out)
 
 
 def _plan(x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> ConvPlan:

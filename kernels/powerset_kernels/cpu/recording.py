@@ -39,13 +39,18 @@ def _in_turn(steps: list[tuple[Run, list[int]]], count: int) -> Run:
         return first
     if not later and pick == [0, 0]:
         return lambda address: first(address, address)
-    getters = [(run, operator.itemgetter(*pick)) for run, pick in steps]
+    getters = [(run, _getter(pick)) for run, pick in steps]
 
     def run_all(*addresses: int) -> None:
         for run, getter in getters:
             run(*getter(addresses))
 
     return run_all
+
+
+def _getter(pick: list[int]) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
+    """For a single place, `itemgetter` would give no tuple."""
+    return operator.itemgetter(*pick if len(pick) > 1 else [slice(pick[0], pick[0] + 1)])
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)

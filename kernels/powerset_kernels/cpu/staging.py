@@ -73,9 +73,10 @@ def as_int(value: Index) -> Int:
     return value if isinstance(value, Int) else Int(INT(value))
 
 
-def minimum(a: Index, b: Index) -> Int:
-    a, b = as_int(a), as_int(b)
-    return Int(builder().select((a < b).ir, a.ir, b.ir))
+def minimum(a: Index, b: Index, signed: bool = True) -> Int:
+    return Int(
+        call_intrinsic("smin.i64" if signed else "umin.i64", INT, as_int(a).ir, as_int(b).ir)
+    )
 
 
 def insert_zero_bits(index: Index, low_bit: int, bits: int = 1) -> Any:

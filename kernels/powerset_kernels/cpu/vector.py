@@ -67,11 +67,12 @@ class Vector:
         name = f"fmuladd.{type_suffix(self.ir.type)}"
         return Vector(call_intrinsic(name, self.ir.type, self.ir, factor.ir, addend.ir))
 
-    def compare(self, relation: str, other: "Vector") -> Flag:
+    def compare(self, relation: str, other: "Vector", signed: bool = True) -> Flag:
         """True in the lanes where `relation` holds. A NaN fails all but `!=`."""
         if self.is_integer:
-            return Flag(builder().icmp_signed(relation, self.ir, other.ir))
-        emit = builder().fcmp_unordered if relation == "!=" else builder().fcmp_ordered
+            emit = builder().icmp_signed if signed else builder().icmp_unsigned
+        else:
+            emit = builder().fcmp_unordered if relation == "!=" else builder().fcmp_ordered
         return Flag(emit(relation, self.ir, other.ir))
 
     def maximum(self, other: "Vector") -> "Vector":
@@ -79,9 +80,7 @@ class Vector:
 
     def extreme(self, relation: str, other: "Vector", signed: bool = True) -> "Vector":
         """The larger value for ">" and the smaller for "<", or NaN if either is."""
-        if not signed:
-            return where(Flag(builder().icmp_unsigned(relation, self.ir, other.ir)), self, other)
-        return where(self.is_nan(), self, where(self.compare(relation, other), self, other))
+        return where(self.is_nan(), self, where(self.compare(relation, other, signed), self, other))
 
     def is_nan(self) -> Flag:
         return self.compare("!=", self)

@@ -6,6 +6,7 @@ from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.gpu.diagonal import position_matmul
 from powerset_kernels.gpu.histogram import bump_means, bump_series
+from powerset_kernels.gpu.neighbors import gather_neighbors, scatter_neighbors
 from powerset_kernels.gpu.permutation import permute
 from powerset_kernels.gpu.pooling import (
     max_pool,
@@ -26,6 +27,7 @@ __all__ = [
     "conv",
     "conv_weight_gradient",
     "element_sums",
+    "gather_neighbors",
     "max_pool",
     "max_unpool",
     "merge_pool",
@@ -36,6 +38,7 @@ __all__ = [
     "position_matmul",
     "prepare_output",
     "reduce_by_size",
+    "scatter_neighbors",
     "spread_by_size",
     "subset_conv",
     "subset_sums",

@@ -149,10 +149,10 @@ def conv(
 
 
 def conv_weight_gradient(
-    gradient: torch.Tensor, x: torch.Tensor, shift: Shift, hops: int = 1
-) -> torch.Tensor:
-    """The float64 gradient of `conv` for its weight."""
-    layer = _Layer.of(x, gradient.shape[1], shift, hops)
+    gradient: torch.Tensor, x: torch.Tensor, out: torch.Tensor, shift: Shift
+) -> None:
+    """The gradient of `conv` for its weight. Its long sums are in float64."""
+    layer = _Layer.of(x, len(out), shift, hops=min(out.shape[2] - 1, 1))
 
     def run(config: Config, size: int) -> torch.Tensor:
         parts, launch = _gradient_launch(layer, config, size)
@@ -161,7 +161,7 @@ def conv_weight_gradient(
         launch(gradient, x, sums)
         return (sums.sum(0) if parts > 1 else sums[0]).permute(1, 2, 0)
 
-    return _run_tuned(weight_gradient, layer, GRADIENT_CONFIGS[layer.route], x, run)
+    out.copy_(_run_tuned(weight_gradient, layer, GRADIENT_CONFIGS[layer.route], x, run))
 
 
 def _run_tuned(
