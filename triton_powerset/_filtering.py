@@ -115,6 +115,7 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
 
 
 @_arrays.also_for_arrays
+@replayable
 def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
     """`y[A] = Σ f[B] · g[A∖B]` over the subsets B of A. Leading axes broadcast.
 

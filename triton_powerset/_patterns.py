@@ -7,7 +7,8 @@ from torch import Tensor
 
 from triton_powerset import _checks
 from triton_powerset._shifts import SHIFTS, ShiftName
-from triton_powerset._transforms import kron_transform
+from triton_powerset._subsets import subset_index
+from triton_powerset.ops.transform import transform
 
 
 def matched_pattern(h: Tensor, subset: Iterable[int], *, shift: ShiftName = "difference") -> Tensor:
@@ -28,10 +29,11 @@ def strongest_input(
 ) -> Tensor:
     """The row for `subset` of the filter's matrix, with norm 1 over `axes`."""
     n = _checks.ground_set(call, h, name="h")
-    present = _checks.elements(call, "subset", subset, n)
+    present = subset_index(_checks.elements(call, "subset", subset, n))
     # For one element, a tap without it takes a row of the identity, and a tap with it of the shift.
-    rows = torch.tensor([((1, 0), (0, 1)), SHIFTS[shift].matrix], device=h.device)
-    factors = rows[:, [int(element in present) for element in range(n)]].permute(1, 2, 0)
-    row = kron_transform(h.double(), factors)
+    (a, b), (c, d) = SHIFTS[shift].matrix
+    row = h
+    for factor, elements in (((1, a), (0, b)), 2**n - 1 - present), (((0, c), (1, d)), present):
+        row = transform(row, factor, h.ndim - 1, elements, 1.0, torch.float64)
     norm = torch.linalg.vector_norm(row, dim=axes, keepdim=True)
     return (row / norm.masked_fill(norm == 0, 1)).to(h.dtype)

@@ -49,7 +49,7 @@ def membership(indices: Tensor, n: int) -> Tensor:
 
 def flags_of(indices: Tensor, n: int) -> Tensor:
     """`membership` without its checks, which wait for a GPU."""
-    return indices.long()[..., None] & 1 << torch.arange(n, device=indices.device) != 0
+    return (indices.long()[..., None] & 1 << torch.arange(n, device=indices.device)).bool()
 
 
 @_arrays.also_for_arrays

@@ -1,5 +1,8 @@
 """Numeric conventions that both backends follow."""
 
+import functools
+import math
+
 import torch
 
 # What a pooling multiplies the sets without and with its element by.
@@ -13,3 +16,10 @@ SizeWeights = tuple[float, ...]
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type in which kernels do arithmetic on values stored as `dtype`."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+@functools.cache
+def set_counts(n: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """How many sets of each size there are."""
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return torch.tensor([math.comb(n, k) for k in range(n + 1)], dtype=dtype, device=device)

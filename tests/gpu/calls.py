@@ -16,6 +16,11 @@ def transform(n, dtype=torch.float32, inner=1, factor=HADAMARD, batch=None):
     return gpu.transform, x, x, n, inner, factor
 
 
+def widening_transform(n, dtype):
+    function, out, *rest = transform(n, torch.float64)
+    return function, torch.empty_like(out, dtype=dtype), *rest
+
+
 def conv(n, channels, dtype=torch.float32, shift="difference", batch=1):
     x, out = (meta(batch, count, 2**n, dtype=dtype) for count in channels)
     weight, bias = meta(*channels[::-1], n + 1, dtype=dtype), meta(channels[1], dtype=dtype)

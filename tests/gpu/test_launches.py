@@ -83,6 +83,14 @@ def test_convolutions_compile(launches, target, n, channels, dtype, shift):
 
 
 @each_target
+def test_a_transform_widens_as_it_loads(launches, target):
+    calls_ = [calls.widening_transform(12, dtype) for dtype in (torch.bfloat16, torch.float32)]
+    records = [record for call in calls_ for record in launches(target, *call)]
+    assert_fits(target, records)
+    assert len({record.binary for record in records}) == len(records)
+
+
+@each_target
 def test_pooling_and_position_matmul_compile(launches, target):
     for call in (
         *calls.poolings(34, (0, 33)),
@@ -127,6 +135,7 @@ def test_sums_and_subset_convolutions_compile(launches, target):
         *calls.sums(1, torch.int64, weighted=False),
         calls.sums(3, torch.bool)[0],
         calls.subset_conv(15),
+        calls.subset_conv(5, torch.bfloat16),
         calls.subset_conv(0, torch.int64),
     ):
         assert_fits(target, launches(target, *call))

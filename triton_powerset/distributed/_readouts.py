@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 from torch.nn.functional import pad
 
-from powerset_kernels.numerics import SizeWeights
+from powerset_kernels.numerics import SizeWeights, set_counts
 from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.ops import cardinality, sums
 from triton_powerset.ops.histogram import histogram as local_histogram
@@ -24,7 +24,7 @@ def reduce_by_size(x: DTensor, reduce: str) -> DTensor:
         parts = placed(cardinality.reduce_by_size(local, "sum"))
         total = parts.sum(0, dtype=torch.float64)
         if reduce == "mean":
-            total = total / cardinality.set_counts(shards.n, total.dtype, total.device)
+            total = total / set_counts(shards.n, total.dtype, total.device)
         return shards.result(total.to(parts.dtype), replicated=True)
     own = cardinality.reduce_by_size(local, "amax")
     parts = placed(own, -math.inf)

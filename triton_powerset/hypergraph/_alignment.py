@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-from triton_powerset._pooling import cardinality_pool
 from triton_powerset._subsets import subset_sums
+from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.pooling import pair_pool
 
 
 def vertex_patterns(w: Tensor) -> Tensor:
@@ -24,9 +25,9 @@ def vertex_patterns(w: Tensor) -> Tensor:
     if n == 0:
         return w[..., :0, None]
     if w.is_floating_point():
-        halves = (w.unflatten(-1, (2 ** (n - 1 - e), 2, 2**e))[..., 1, :] for e in range(n))
-        counts = torch.stack([cardinality_pool(half.flatten(-2), "sum") for half in halves], -2)
-        return torch.nn.functional.pad(counts, (1, 0))
+        halves = (pair_pool(w, element, (0.0, 1.0), False) for element in range(n))
+        counts = torch.stack([reduce_by_size(half, "sum") for half in halves], -2)
+        return torch.nn.functional.pad(counts, (1, 0)).to(w.dtype)
     # float64 adds up 22 bits at a time exactly.
     whole = w.long()
     digits = torch.stack([whole & 2**22 - 1, whole >> 22 & 2**22 - 1, whole >> 44])

@@ -47,7 +47,7 @@ def distinct_vertices(call: str, name: str, vertices: Any) -> list[Any]:
     return listed
 
 
-def rows(call: str, name: str, edges: Any) -> Iterable[Any]:
+def rows(call: str, name: str, edges: Any) -> Any:
     if hasattr(edges, "columns"):
         raise TypeError(f"{call}: {name} is a table. Pass its rows, as {name}.values")
     edges = getattr(edges, "edges", edges)
@@ -58,8 +58,12 @@ def rows(call: str, name: str, edges: Any) -> Iterable[Any]:
     return edges.values() if isinstance(edges, Mapping) and not isinstance(edges, Set) else edges
 
 
-def edge_lists(call: str, edges: Edges) -> list[list[Any]]:
-    return [vertex_list(call, "an edge", edge) for edge in rows(call, "edges", edges)]
+def edge_lists(call: str, edges: Edges) -> Sequence[Sequence[Any]]:
+    each = rows(call, "edges", edges)
+    is_nested_list = isinstance(each, list) and {list, tuple}.issuperset(map(type, each))
+    if is_nested_list and _PLAIN_VERTICES.issuperset(map(type, chain.from_iterable(each))):
+        return each
+    return [vertex_list(call, "an edge", edge) for edge in each]
 
 
 class Incidence:

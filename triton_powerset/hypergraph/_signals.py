@@ -8,9 +8,11 @@ from torch import Tensor
 
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
+from triton_powerset._shifts import ZETA
 from triton_powerset._transforms import zeta
 from triton_powerset.hypergraph import _incidence
 from triton_powerset.hypergraph._incidence import Edges, Incidence, Vertices
+from triton_powerset.ops.transform import transform
 
 
 def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tensor:
@@ -80,7 +82,8 @@ def cut(w: Tensor) -> Tensor:
     _checks.signal("cut", "w", w)
     is_exact = w.dtype not in _checks.INEXACT
     # A small cut is the difference of large sums.
-    inside = zeta(w if is_exact else w.to(torch.promote_types(w.dtype, torch.float64)))
+    wide = torch.int64 if is_exact else torch.promote_types(w.dtype, torch.float64)
+    inside = transform(w, ZETA["subsets"], w.ndim - 1, None, 1.0, wide)
     uncut = inside + inside.flip(-1)
     return (uncut[..., :1] - uncut).to(torch.int64 if is_exact else w.dtype)
 

@@ -1,6 +1,5 @@
 """Reductions over the sets of each size, and their transpose."""
 
-import functools
 import math
 from collections.abc import Sequence
 from types import ModuleType
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, Kept, register
 from triton_powerset.ops.rules import AlongLastAxis
@@ -61,10 +60,7 @@ class SpreadBySize(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, values: Tensor, reduce: str) -> None:
-        if reduce == "mean":
-            counts = set_counts(values.shape[-1] - 1, compute_dtype(out.dtype), out.device)
-            values = (values / counts).to(out.dtype)
-        kernels.spread_by_size(values.contiguous(), out)
+        kernels.spread_by_size(values.contiguous(), out, reduce == "mean")
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, reduce: str) -> Gradients:
@@ -89,12 +85,6 @@ def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, reduce: str) -> None:
     aligned.as_strided(shape, strides).copy_(both.view(shape))
     totals = aligned.amax(0) if maximum else aligned.sum(0)
     out.copy_(totals / set_counts(n, totals.dtype, out.device) if reduce == "mean" else totals)
-
-
-@functools.cache
-def set_counts(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):  # a later call may have to save it for a gradient
-        return torch.tensor([math.comb(n, k) for k in range(n + 1)], dtype=dtype, device=device)
 
 
 def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

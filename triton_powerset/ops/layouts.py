@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from types import ModuleType
 
 import torch
@@ -13,6 +14,10 @@ from triton_powerset.ops.memory import is_file_backed
 
 # In bytes. A file is read and written in runs that are long enough for any disk.
 BLOCK_BYTE_LIMITS = TileLimits(largest=28, preferred=26, run=19)
+_WIDENED_BY_KERNELS = {
+    *product((torch.float16, torch.bfloat16, torch.float32), (torch.float32, torch.float64)),
+    (torch.complex64, torch.complex128),
+}
 
 
 def run_transform(
@@ -32,7 +37,8 @@ def run_transform(
     is_large = out.nbytes >> BLOCK_BYTE_LIMITS.largest
     if not _is_raw(out) or (is_large and is_file_backed(out)):
         return _run_in_blocks(kernels, x, out, factor, dim, elements, scale)
-    if x is not out and (x.dtype != out.dtype or not _is_raw(x)):
+    is_loadable = x.dtype == out.dtype or (x.dtype, out.dtype) in _WIDENED_BY_KERNELS
+    if x is not out and not (is_loadable and _is_raw(x)):
         x = out.copy_(x)
     n, inner = _elements_and_inner(out, dim)
     if out.dtype.is_complex:

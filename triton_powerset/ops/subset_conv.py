@@ -36,10 +36,9 @@ class SubsetConv(Primitive):
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, f: Tensor, g: Tensor) -> None:
         n = ceil_log2(f.shape[-1])
-        wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
         if n <= kernels.MOST_DIRECT_ELEMENTS:
-            out.copy_(_direct_sum(kernels, f.to(wide), g.to(wide)))
-            return
+            return _direct_sum(kernels, out, f, g)
+        wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
         _capacity.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
         groups = (t.reshape(-1, 2**n).split(max(1 << _chunk_bits(f) >> n, 1)) for t in (out, f, g))
         for results, *operands in zip(*groups, strict=True):
@@ -70,15 +69,13 @@ class SubsetConv(Primitive):
         return subset_conv(*batched_alike(axes, f, g))
 
 
-def _direct_sum(kernels: ModuleType, f: Tensor, g: Tensor) -> Tensor:
-    if f.is_complex():
-        rr, ri, ir, ii = (
-            _direct_sum(kernels, a, b) for a in (f.real, f.imag) for b in (g.real, g.imag)
-        )
-        return torch.complex(rr - ii, ri + ir)
-    out = kernels.prepare_output(f.new_empty(f.shape))
-    kernels.subset_conv(f.contiguous(), g.contiguous(), out)
-    return out
+def _direct_sum(kernels: ModuleType, out: Tensor, f: Tensor, g: Tensor) -> None:
+    if not out.is_complex():
+        return kernels.subset_conv(f.contiguous(), g.contiguous(), out)
+    rr, ri, ir, ii = (
+        subset_conv(a.double(), b.double()) for a in (f.real, f.imag) for b in (g.real, g.imag)
+    )
+    out.copy_(torch.complex(rr - ii, ri + ir))
 
 
 def _by_spectra(

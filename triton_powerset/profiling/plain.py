@@ -151,7 +151,7 @@ def vertex_patterns(w: Tensor) -> Tensor:
 
 
 def merge_pool(x: Tensor) -> Tensor:
-    return x.unflatten(-1, (-1, 4))[..., ::3].flatten(-2)
+    return x.unflatten(-1, (-1, 4))[..., ::3].flatten(-2).contiguous()
 
 
 def max_pool(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Reductions over the sets of each size, on the CPU."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -7,11 +8,11 @@ from collections.abc import Callable
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import ceil_log2
 
 
@@ -26,12 +27,18 @@ def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
     )
 
 
-def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
-    """`out[..., A] = values[..., |A|]`."""
+def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False) -> None:
+    """`out[..., A] = values[..., |A|]`. With `shared`, divided among the sets of that size."""
     lanes, size = min(target.lane_count(out.dtype), out.shape[-1]), out.numel()
-    _spread_by_size(dtype=out.dtype, lanes=lanes).run(
-        (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), values.shape[-1] - 1
+    n = values.shape[-1] - 1
+    _spread_by_size(dtype=out.dtype, lanes=lanes, shared=shared).run(
+        (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), _counts(n, out.dtype), n
     )
+
+
+@functools.cache
+def _counts(n: int, dtype: torch.dtype) -> Table:
+    return Table.of(set_counts(n, compute_dtype(dtype), torch.device("cpu")).numpy())
 
 
 @kernel
@@ -76,10 +83,20 @@ def _reduce_by_size(
 
 @kernel
 def _spread_by_size(
-    share: Share, values: Int, out: Int, n: Int, *, dtype: torch.dtype, lanes: int
+    share: Share,
+    values: Int,
+    out: Int,
+    counts: Int,
+    n: Int,
+    *,
+    dtype: torch.dtype,
+    lanes: int,
+    shared: bool,
 ) -> None:
     for index in loop(share.first * lanes, share.last * lanes, lanes):
-        smallest = (index >> n) * (n + 1) + (index & (1 << n) - 1).bit_count()
-        nearby = (Pointer.at(values, dtype) + smallest).load(ceil_log2(lanes) + 1)
+        smallest, sizes = (index & (1 << n) - 1).bit_count(), ceil_log2(lanes) + 1
+        nearby = (Pointer.at(values, dtype) + (index >> n) * (n + 1) + smallest).load(sizes)
+        if shared:
+            nearby /= (Pointer.at(counts, compute_dtype(dtype)) + smallest).load(sizes)
         spread = nearby.shuffle(lane.bit_count() for lane in range(lanes))
         (Pointer.at(out, dtype) + index).store(spread)

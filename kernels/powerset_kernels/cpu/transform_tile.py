@@ -90,11 +90,15 @@ def transform_pass(
     scale: Vector,
     *,
     tile: Tile,
+    stored: torch.dtype,
     factor: Factor | Fold | str,
     selective: bool,
     scaled: bool,
 ) -> None:
-    """`factor` is a constant matrix, a fold, or "real" or "complex" for the table at `factors`."""
+    """`factor` is a constant matrix, a fold, or "real" or "complex" for the table at `factors`.
+
+    `stored` is the dtype of `source`.
+    """
     wide, columns = compute_dtype(tile.dtype), 1 << tile.column_bits
     if isinstance(factor, str):
         table = Pointer.at(factors, wide) + low_bit * (8 if factor == "complex" else 4)
@@ -120,7 +124,7 @@ def transform_pass(
         sweeper = _Sweeper(
             tile,
             butterfly,
-            Pointer.at(source, tile.dtype) + offset + start,
+            Pointer.at(source, stored) + offset + start,
             Pointer.at(destination, tile.dtype) + offset + start,
             Pointer.at(share.scratch, wide),
             stride,
@@ -174,9 +178,10 @@ class _Sweeper:
             inputs = [self._in_memory(self.source, index, row) for row in rows]
             vectors = [self._across_lanes(row.load(tile.lanes, count)) for row in inputs]
             if tile.contiguous:
-                line = target.CACHE_LINE_BYTES // tile.dtype.itemsize
+                itemsize = self.source.dtype.itemsize
+                line = target.CACHE_LINE_BYTES // itemsize
                 for first in sorted({row - row % line for row in rows}):
-                    (inputs[0] + (first + _PREFETCH_BYTES // tile.dtype.itemsize)).prefetch()
+                    (inputs[0] + (first + _PREFETCH_BYTES // itemsize)).prefetch()
         vectors = butterflies.across_registers(self.butterfly, vectors, low - tile.column_bits)
         is_last = high == tile.size_bits
         for row, vector in zip(outputs if is_last else work, vectors, strict=True):
@@ -184,6 +189,8 @@ class _Sweeper:
 
     def _across_lanes(self, vector: Vector) -> Vector:
         tile = self.tile
+        if self.source.dtype != tile.dtype:
+            vector = vector.to(tile.dtype)
         if self.scale:
             vector = vector * self.scale
         bits = range(tile.column_bits, min(tile.lane_bits, tile.column_bits + tile.bits))

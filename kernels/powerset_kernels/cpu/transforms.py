@@ -30,13 +30,14 @@ def transform(
 
     `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
     and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
+    `x` may have a narrower floating-point type than `out`.
     """
     kind: Factor | Fold | str
     if isinstance(factor, tuple):
         kind, table, no_table = factor, [], [0]
     else:
         kind, table, no_table = "complex" if factor.is_complex() else "real", [factor], []
-    options = x.dtype, kind, elements is not None, scale, torch.get_num_threads()
+    options = x.dtype, out.dtype, kind, elements is not None, scale, torch.get_num_threads()
     for variant, work, (pass_, start, size, share) in _launches(x.numel(), n, inner, *options):
         scalars = start, size, pass_.stride, pass_.low_bit, elements or 0, share
         variant.run(work, (out if pass_.low_bit else x, out, *table), *no_table, *scalars)
@@ -47,6 +48,7 @@ def _launches(
     size: int,
     n: int,
     inner: int,
+    source: torch.dtype,
     dtype: torch.dtype,
     factor: Factor | Fold | str,
     selective: bool,
@@ -58,7 +60,11 @@ def _launches(
     for step in plan_steps(passes, size, threads * CHUNK_BYTES_PER_THREAD // dtype.itemsize, scale):
         tile = Tile.of(step.pass_, dtype)
         variant = transform_pass(
-            tile=tile, factor=factor, selective=selective, scaled=step.scale != 1
+            tile=tile,
+            stored=dtype if step.pass_.low_bit else source,
+            factor=factor,
+            selective=selective,
+            scaled=step.scale != 1,
         )
         work = (
             tile.number_in(step.pass_, step.size),

@@ -10,6 +10,7 @@ import triton.language as tl
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
 from powerset_kernels.gpu.values import quotient, set_size, widened
+from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
 _SPREAD_TILE_BITS = 12
@@ -24,8 +25,11 @@ def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
         _reduce_launch(out.shape, out.stride(), reduce, x.dtype, device.of(x))(x, out)
 
 
-def spread_by_size(values: torch.Tensor, out: torch.Tensor) -> None:
-    """`out[..., A] = values[..., |A|]`."""
+def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False) -> None:
+    """`out[..., A] = values[..., |A|]`. With `shared`, divided among the sets of that size."""
+    if shared:
+        counts = set_counts(values.shape[-1] - 1, compute_dtype(out.dtype), out.device)
+        values = (values / counts).to(out.dtype)
     with device.selected(out):
         _spread_launch(out.numel(), values.shape[-1] - 1, out.dtype, device.of(out))(values, out)
 

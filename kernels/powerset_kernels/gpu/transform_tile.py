@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from powerset_kernels.gpu.folds import carry, fold
-from powerset_kernels.gpu.values import combine, join_bit, split_bit, store
+from powerset_kernels.gpu.values import combine, join_bit, split_bit, store, widened
 
 
 @triton.jit(
@@ -52,7 +52,8 @@ def transform_pass(
     """
     program = (first_program + tl.program_id(0)).to(tl.int64)
     offsets, mask = _locate(program, start, size, stride, ROWS, COLUMNS, VECTOR, CONTIGUOUS)
-    tile = tl.load(source + offsets, mask if RAGGED else None).to(COMPUTE).reshape(ROWS * COLUMNS)
+    tile = tl.load(source + offsets, mask if RAGGED else None)
+    tile = (widened(tile) if tl.float64 == COMPUTE else tile).to(COMPUTE).reshape(ROWS * COLUMNS)
     if SCALED:
         tile *= tl.full((), scale, COMPUTE)
     chosen = elements if SELECTIVE else None

@@ -61,18 +61,19 @@ def transform(
 
     `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
     and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
+    `x` may have a narrower floating-point type than `out`.
     """
     if not isinstance(factor, torch.Tensor):
-        problem, table = _Problem(n, inner, x.dtype, factor), None
+        problem, table = _Problem(n, inner, out.dtype, factor), None
     elif factor.is_complex():
-        problem, table = _Problem(n, inner, x.dtype, "complex"), torch.view_as_real(factor)
+        problem, table = _Problem(n, inner, out.dtype, "complex"), torch.view_as_real(factor)
     else:
-        problem, table = _Problem(n, inner, x.dtype, "real"), factor
+        problem, table = _Problem(n, inner, out.dtype, "real"), factor
     with device.selected(x):
         config = tuning.choose(
-            transform_pass, problem, CONFIGS, x, lambda config: _trial(problem, config, x, table)
+            transform_pass, problem, CONFIGS, x, lambda config: _trial(problem, config, out, table)
         )
-        launches = _launches(problem, config, device.of(x), x.numel(), elements, scale)
+        launches = _launches(problem, config, device.of(x), x.numel(), elements, scale, x.dtype)
         for is_first, launch in launches:
             launch(x if is_first else out, out, table)
 
@@ -85,7 +86,9 @@ def _launches(
     size: int,
     elements: int | None,
     scale: float,
+    _: torch.dtype,
 ) -> list[tuple[bool, Launch]]:
+    """Each dtype of the source has launches of its own."""
     passes = _passes(problem, gpu)
     if elements is not None:
         passes = [p for p in passes if elements >> p.low_bit & (1 << p.bits) - 1] or passes[:1]
