@@ -1,17 +1,22 @@
 """The thin layers, forward and backward, beside the obvious way to write each."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
 
 import triton_powerset as tp
+from triton_powerset.experiments import Recipe, tasks, train
 from triton_powerset.profiling import plain
 
+# n, batch, channels
+SIZES = {"one tiny": (4, 1, 2), "many tiny": (4, 3001, 3), "odd": (9, 37, 21), "long": (15, 3, 5)}
 
-def symmetric_conv(hops, batch=32):
-    layer = tp.nn.SymmetricConv(32, 32, 12, hops)
-    untied = tp.nn.PowersetConv(32, 32, 12, hops)
-    return (batch, 32, 2**12), layer, untied
+
+def symmetric_conv(n, batch, channels, hops):
+    kinds = tp.nn.SymmetricConv, tp.nn.PowersetConv
+    return (batch, channels, 2**n), *(kind(channels, channels, n, hops) for kind in kinds)
 
 
 class SummedNeighbors(tp.nn.HypercubeConv):
@@ -24,9 +29,9 @@ class SummedNeighbors(tp.nn.HypercubeConv):
         return y
 
 
-def hypercube_conv(order, batch=37):
-    layers = (kind(21, 35, 9, order) for kind in (tp.nn.HypercubeConv, SummedNeighbors))
-    return (batch, 21, 2**9), *layers
+def hypercube_conv(n, batch, channels, order):
+    kinds = tp.nn.HypercubeConv, SummedNeighbors
+    return (batch, channels, 2**n), *(kind(channels, channels + 2, n, order) for kind in kinds)
 
 
 class MaskedSums(tp.nn.DeepSetsTable):
@@ -35,14 +40,20 @@ class MaskedSums(tp.nn.DeepSetsTable):
         return self.phi(flags.to(x.dtype) @ self.psi(x)).mT.contiguous()
 
 
-def deep_sets_table():
-    parts = nn.Linear(8, 32), nn.Sequential(nn.Linear(32, 32), nn.ReLU())
-    return (8, 14, 8), tp.nn.DeepSetsTable(*parts), MaskedSums(*parts)
+def deep_sets_table(n, batch, channels):
+    parts = nn.Linear(8, channels), nn.Sequential(nn.Linear(channels, channels), nn.ReLU())
+    return (batch, n, 8), tp.nn.DeepSetsTable(*parts), MaskedSums(*parts)
 
 
 class Concatenated(nn.Linear):
     def forward(self, x):
         return super().forward(torch.cat([x, x.mean(-2, keepdim=True).expand_as(x)], -1))
+
+
+def set_linear(n, batch, channels):
+    features = 4 * channels
+    layers = tp.nn.SetLinear(features, features), Concatenated(2 * features, features)
+    return (batch, n, features), *layers
 
 
 class PlainConv(tp.nn.PowersetConv):
@@ -52,39 +63,37 @@ class PlainConv(tp.nn.PowersetConv):
         return y.relu() if self.relu else y
 
 
-def classifier(batch):
-    ours, obvious = (tp.nn.PowersetCNN(1, 4, 10) for _ in range(2))
+def classifier(n, batch, channels):
+    ours, obvious = (tp.nn.PowersetCNN(1, 4, n, channels=[channels] * 3) for _ in range(2))
     for layer in obvious.features[::2]:
         layer.__class__ = PlainConv
     for layer in obvious.features[1::2]:
         layer.forward = plain.merge_pool
-    return (batch, 1, 2**10), ours, obvious
+    return (batch, 1, 2**n), ours, obvious
 
 
-def rnn():
-    networks = (tp.nn.PowersetRNN(1, 16, 1, 10, layer=f) for f in (tp.nn.PowersetConv, PlainConv))
-    return (16, 12, 1, 2**10), *networks
+def rnn(n, batch, channels):
+    kinds = tp.nn.PowersetConv, PlainConv
+    return (batch, 6, 1, 2**n), *(tp.nn.PowersetRNN(1, channels, 1, n, layer=f) for f in kinds)
 
 
 BLOCKS = {
-    "SymmetricConv, one hop": lambda: symmetric_conv(1),
-    "SymmetricConv, two hops": lambda: symmetric_conv(2),
-    "SymmetricConv, one signal": lambda: symmetric_conv(1, batch=1),
-    "HypercubeConv, order 1": lambda: hypercube_conv(1),
-    "HypercubeConv, order 3": lambda: hypercube_conv(3),
-    "HypercubeConv, one signal": lambda: hypercube_conv(1, batch=1),
-    "PowersetCNN": lambda: classifier(128),
-    "PowersetCNN, one signal": lambda: classifier(1),
-    "SetLinear": lambda: ((1024, 10, 64), tp.nn.SetLinear(64, 64), Concatenated(128, 64)),
+    "SymmetricConv, one hop": partial(symmetric_conv, hops=1),
+    "SymmetricConv, two hops": partial(symmetric_conv, hops=2),
+    "HypercubeConv, order 1": partial(hypercube_conv, order=1),
+    "HypercubeConv, order 3": partial(hypercube_conv, order=3),
+    "PowersetCNN": classifier,
+    "SetLinear": set_linear,
     "DeepSetsTable": deep_sets_table,
     "PowersetRNN": rnn,
 }
 
 
 @pytest.mark.parametrize("name", ["ours", "obvious"])
+@pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("block", BLOCKS)
-def test_block(clock, device, block, name):
-    shape, *layers = BLOCKS[block]()
+def test_block(clock, device, block, size, name):
+    shape, *layers = BLOCKS[block](*SIZES[size])
     layer = layers[name != "ours"].to(device)
     x = torch.randn(shape, device=device, requires_grad=True)
 
@@ -93,7 +102,16 @@ def test_block(clock, device, block, name):
         y = y[0] if isinstance(y, tuple) else y
         y.backward(y.detach())
 
-    clock(step, block, str(shape), name)
+    clock(step, block, size, name)
+
+
+@pytest.mark.parametrize("name", ["ours", "obvious"])
+def test_training_epoch(clock, device, name):
+    """What `triton-powerset train` repeats, with the paper's model."""
+    _, *models = classifier(10, 128, 32)
+    model, task = models[name != "ours"].to(device), tasks.patterns(10, 256)
+    recipe = Recipe(epochs=1)
+    clock(lambda: list(train(model, task, recipe)), "training", "one epoch", name)
 
 
 def test_multiview(clock, device):

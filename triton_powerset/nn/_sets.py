@@ -8,6 +8,8 @@ from triton_powerset import _capacity, _checks
 from triton_powerset._subsets import subset_sums
 from triton_powerset.nn._base import Device
 
+_SHORT_TABLE_ELEMENTS = 5
+
 
 class SetLinear(nn.Module):
     """`own(x) + mean(x.mean(-2))`: every linear map that commutes with relabelling is of this form.
@@ -68,7 +70,8 @@ class DeepSetsTable(nn.Module):
         n, wide = embedded.shape[-2], compute_dtype(embedded.dtype)
         _capacity.result_fits("DeepSetsTable", embedded.mT, n, embedded.dtype)
         # An outer sum of two short tables has the features last, as `phi` needs them.
-        halves = embedded.mT.to(wide).split([n // 2, n - n // 2], -1)
-        low, high = (subset_sums(half).mT.contiguous() for half in halves)
-        sums = (high.unsqueeze(-2) + low.unsqueeze(-3)).flatten(-3, -2).to(embedded.dtype)
-        return self.phi(sums).mT.contiguous()
+        parts = embedded.mT.to(wide).split(max(n - n // 2, _SHORT_TABLE_ELEMENTS), -1)
+        sums, *higher = (subset_sums(part).mT.contiguous() for part in parts)
+        for high in higher:
+            sums = (high.unsqueeze(-2) + sums.unsqueeze(-3)).flatten(-3, -2)
+        return self.phi(sums.to(embedded.dtype)).mT.contiguous()

@@ -17,7 +17,7 @@ _MOST_PARTS = 64
 _PART_BITS = 14
 _MOST_SUMS = 1 << 21
 # Every slice of the output channels transforms the whole input again.
-_LEAST_SLICE = 32
+_LEAST_SLICE = 16
 
 
 def conv(
