@@ -15,8 +15,6 @@ pytestmark = [
 ]
 
 CUDA = torch.device("cuda")
-# These copy a small table from the host in every call, which a graph cannot capture.
-UNCAPTURED = {"interactions", "matched_pattern"}
 
 
 def network(x):
@@ -85,7 +83,7 @@ def test_every_op_with_enough_values_to_race_and_then_in_a_graph(op):
     with torch.cuda.stream(stream):
         expected = step()
     stream.synchronize()
-    if op in UNCAPTURED:
+    if op == "interactions":  # it copies a table from the host, which a graph cannot capture
         results = step()
     else:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):

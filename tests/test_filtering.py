@@ -6,7 +6,9 @@ import torch
 import triton_powerset as tp
 from tests.accuracy import FLOATS, SHIFTS, assert_matches
 from triton_powerset._contract import CONVOLUTION_LIMITS
+from triton_powerset._shifts import HADAMARD
 from triton_powerset.ops import multi_hop
+from triton_powerset.ops.transform import transform
 
 
 def check_conv(device, batch, in_channels, out_channels, n, dtype=torch.float32, **options):
@@ -165,3 +167,13 @@ def test_arrays_by_keyword_and_under_autocast():
     with torch.autocast("cpu"):
         y = tp.convolve(x=x, h=x)
     assert (y.dtype, y.tolist()) == (x.dtype, [3, 4])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.complex64])
+@pytest.mark.parametrize("n", [1, 9, 17])
+def test_a_spectrum_is_widened_as_it_is_loaded(device, dtype, n):
+    x, wide = (
+        torch.randn(2**n, device=device, dtype=dtype),
+        torch.promote_types(dtype, torch.float64),
+    )
+    assert torch.equal(transform(x, HADAMARD, 0, None, 0.5, wide), tp.hadamard(x.to(wide), 0.5))

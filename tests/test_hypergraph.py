@@ -1,6 +1,6 @@
 import gzip
 import random
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 import pytest
@@ -213,3 +213,8 @@ def test_a_bad_benson_file_is_named(tmp_path, files, message):
     write_benson(tmp_path, **files)
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         hypergraph.read_benson(tmp_path)
+
+
+def test_edges_that_must_be_read_as_they_come():
+    groups = (group for _, group in groupby([0, 1, 2], lambda vertex: vertex // 2))
+    assert hypergraph.weights(groups, range(3)).nonzero().flatten().tolist() == [3, 4]

@@ -106,6 +106,41 @@ def test_every_op_on_new_values(monkeypatch, op, n, dtype):
     assert len({result.data_ptr() for result in results}) == 4
 
 
+@pytest.mark.parametrize("op", [op for op in workloads() if op != "zeta_xor"])
+def test_every_gradient_on_new_values(op):
+    case = Case(op, 5, torch.device("cpu"), batch=2, channels=3, backward=True)
+    step = case.ours()
+    for _ in range(3):
+        for operand in case.operands:
+            operand.detach().add_(0.25)
+        gradients = step()
+    with tp.use_backend("cpu"):  # which replays nothing
+        assert all(map(torch.equal, gradients, step()))
+
+
+def test_a_training_step_is_replayed():
+    x, weight = torch.randn(1, 2, 8, requires_grad=True), torch.randn(2, 2, 4, requires_grad=True)
+    for _ in range(2):
+        tp.conv(x, weight).backward(torch.ones(1, 2, 8))
+    assert replayed() == 3
+
+
+def test_a_recording_holds_the_launches_of_inner_calls_that_were_recorded_before(x):
+    twice = replay.replayable(lambda x: tp.zeta(tp.zeta(x)))
+    for values in x, x, x + 1:
+        assert torch.equal(twice(values), exact(exact(values)))
+
+
+def test_dynamo_compiles_no_launcher_of_a_call_that_it_leaves_eager():
+    eagerly, graphs = torch.compiler.disable(recursive=False), []
+    op = eagerly(lambda x: torch.ops.triton_powerset.reduce_by_size(x, "mean"))
+    compiled = torch.compile(
+        lambda x: op(x), backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    assert compiled(torch.ones(2**12)).eq(1).all()
+    assert not graphs
+
+
 def test_a_layer_is_replayed_and_follows_its_weights_and_autocast(x):
     layer = tp.nn.PowersetConv(4, 3, 2)
     with torch.no_grad():

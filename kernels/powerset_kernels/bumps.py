@@ -13,7 +13,7 @@ REACH = 28.0
 @functools.cache
 def polynomials(terms: Terms) -> tuple[tuple[float, ...], ...]:
     """A term of k letters is `P(z) · exp(-z²) / width^k`. Each P's coefficients, from z⁰ up."""
-    return tuple(tuple(_polynomial(term).coef.tolist()) for term in terms)
+    return tuple(tuple(_polynomial(term).coef.astype(float).tolist()) for term in terms)
 
 
 def _polynomial(term: str) -> Polynomial:
