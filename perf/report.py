@@ -109,9 +109,9 @@ def main(arguments=None):
     steps, heading, faults = list(options.only), [f"# {hardware}"], []
 
     while steps and (left := deadline - time.monotonic()) > _SECONDS_WORTH_STARTING:
-        step = steps[0]
-        seconds = left * shares[step] / sum(shares[name] for name in steps)
-        print(f"{steps.pop(0)}: up to {seconds:.0f} s", flush=True)
+        step = steps.pop(0)
+        seconds = left * shares[step] / sum(shares[name] for name in (step, *steps))
+        print(f"{step}: up to {seconds:.0f} s", flush=True)
         try:
             if step == "tests":
                 summary, is_sound = run_tests(seconds, options.device, folder / "tests.log")

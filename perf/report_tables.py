@@ -91,6 +91,7 @@ def tiny(name, device):
     """The host's time: nothing waits for the device."""
     case = Case(name, 4, device, batch=1, channels=2)
     training = Case(name, 4, device, batch=1, channels=2, backward=True)
+    training.checked_error()
     calls = {
         "ours": case.ours(),
         "plain": CONTENDERS["plain"](case),

@@ -101,6 +101,8 @@ def measure(op, corner, backward, device):
     if case.obstacle(plain=True) or not (calls := make_calls(case)):
         return None
     case.checked_error()
+    if make_calls is not as_functions:  # the call that is timed is not the one checked above
+        torch.testing.assert_close(calls[0](), calls[1](), rtol=1e-2, atol=1e-2)
     source, warm = torch.ones(2, case.bytes_moved // 2, dtype=torch.uint8, device=device)
     contenders = {"ours": calls[0], "plain": calls[1], "move": partial(warm.copy_, source)}
     times = timing.median_seconds(contenders, device, budget=0.02)

@@ -87,6 +87,13 @@ def test_infinities_fall_in_no_bin_and_a_nan_stays_in_its_channel(device):
     assert not any(tensor.grad[0].any() for tensor in (x, *pool.parameters()))
 
 
+def test_a_very_narrow_bin_leaves_distant_values_their_gradient(device):
+    x = torch.ones(1, 4, device=device, requires_grad=True)
+    y = tp.histogram_pool(x, x.new_zeros(1, 2), x.new_tensor([[1e-36, 1]]))
+    y.backward(torch.full_like(y, 1e6))
+    torch.testing.assert_close(x.grad, torch.full_like(x, -1e6 * 2 / math.e / 4))
+
+
 def test_a_histogram_that_version_0_3_exported():
     x, centers, widths = torch.randn(2, 3, 8), *(torch.rand(2, 3, 4) + 0.5)
     sums = torch.ops.triton_powerset.bump_moments(
@@ -114,7 +121,7 @@ def test_neighborhood_conv(device, dtype, count):
     assert_matches(CONVOLUTION_LIMITS, *calls, *inputs)
 
 
-@pytest.mark.parametrize("first", [17, 130])
+@pytest.mark.parametrize("first", [17, 120])
 def test_one_compiled_variant_serves_graphs_of_similar_size(first):
     torch.compiler.reset()
     compiled = torch.compile(tp.neighborhood_conv, fullgraph=True, dynamic=True, backend="eager")
@@ -122,6 +129,28 @@ def test_one_compiled_variant_serves_graphs_of_similar_size(first):
         inputs = torch.randn(2, 3, count), torch.randint(count, (4, count)), torch.randn(5, 3, 4)
         with torch.compiler.set_stance("fail_on_recompile" if count > first else "default"):
             torch.testing.assert_close(compiled(*inputs), tp.neighborhood_conv(*inputs))
+
+
+def test_a_graph_convolution_exports_for_any_batch_and_a_range_of_sizes():
+    class Model(nn.Module):
+        def forward(self, x, neighbors, weight):
+            return tp.neighborhood_conv(x, neighbors, weight)
+
+    def inputs(batch, count):
+        return torch.randn(batch, 2, count), torch.randint(count, (3, count)), torch.randn(4, 2, 3)
+
+    batch, vertices = torch.export.Dim("batch"), torch.export.Dim("vertices", min=130, max=250)
+    shapes = {0: batch, 2: vertices}, {1: vertices}, None
+    program = torch.export.export(Model(), inputs(5, 140), dynamic_shapes=shapes).module()
+    for others in inputs(2, 192), inputs(7, 250):
+        torch.testing.assert_close(program(*others), Model()(*others))
+
+
+def test_the_neighbours_may_change_before_the_backward_pass():
+    x, neighbors = torch.ones(1, 2, requires_grad=True), torch.zeros(1, 2).long()
+    y = tp.neighborhood_conv(x, neighbors, torch.ones(1, 1, 1))
+    neighbors += 1
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [[2, 0]]
 
 
 def test_a_missing_neighbour_hides_a_nan_and_gets_no_gradient(device):
@@ -150,10 +179,20 @@ def test_an_empty_axis_of_a_graph(batch, vertices, taps, count):
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 0 * x)
 
 
-def test_half_types_add_up_in_single_precision():
-    x, hub = torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True), torch.zeros(1, 4096).long()
-    tp.neighborhood_conv(x, hub, x.detach()[None]).sum().backward()
-    assert x.grad == 4096
+def test_the_gradient_of_a_hub_keeps_its_precision():
+    x, hub = torch.ones(1, 1, requires_grad=True), torch.zeros(1, 2**20).long()
+    tp.neighborhood_conv(x, hub, torch.full((1, 1, 1), 0.1)).sum().backward()
+    assert x.grad == torch.tensor(0.1) * 2**20
+
+
+def test_the_gradient_of_a_hub_keeps_its_range_under_autocast():
+    x = torch.ones(1, 1, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        y = tp.neighborhood_conv(x, torch.zeros(1, 100).long(), torch.ones(1, 1, 1))
+    assert torch.autograd.grad(y, x, torch.full_like(y, 1024))[0] == 102400
+
+
+def test_the_mean_of_set_linear_does_not_overflow_in_half_precision():
     assert tp.nn.SetLinear(1, 1).half()(torch.full((1000, 1), 100).half()).isfinite().all()
 
 

@@ -3,7 +3,6 @@
 import copy
 import functools
 import os
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -22,7 +21,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 
 import triton_powerset as tp
 from tests.accuracy import SHIFTS
-from tests.processes import run_python
+from tests.processes import ROOT, run_python
 from tests.ranks import Ranks
 
 N = 8
@@ -272,7 +271,7 @@ def test_one_device_loads_none_of_it():
 
 
 def test_the_example_in_the_manual_runs_under_torchrun(tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "distributed.md").read_text("utf-8")
+    page = (ROOT / "docs" / "distributed.md").read_text("utf-8")
     (tmp_path / "example.py").write_text(page.split("```")[1].removeprefix("python"), "utf-8")
     launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
     settings = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}

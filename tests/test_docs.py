@@ -3,15 +3,14 @@
 import doctest
 import importlib
 import pkgutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import triton_powerset as tp
+from tests.processes import ROOT
 
-ROOT = Path(__file__).parents[1]
 NAMES = {"np": np, "torch": torch, "tp": tp}
 PAGES = [
     page

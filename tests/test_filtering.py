@@ -171,7 +171,7 @@ def test_arrays_by_keyword_and_under_autocast():
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.complex64])
 @pytest.mark.parametrize("n", [1, 9, 17])
-def test_a_spectrum_is_widened_as_it_is_loaded(device, dtype, n):
+def test_a_wider_spectrum_is_that_of_the_widened_signal(device, dtype, n):
     x, wide = (
         torch.randn(2**n, device=device, dtype=dtype),
         torch.promote_types(dtype, torch.float64),

@@ -1,9 +1,9 @@
 """The layers of docs/architecture.md."""
 
 import ast
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from tests.processes import ROOT
+
 # From the top. Any other module of triton_powerset is a public function's.
 LAYERS = [
     {"__main__", "cli", "experiments", "profiling", "_options", "_plotting"},

@@ -53,3 +53,9 @@ def test_a_one_hop_layer_needs_at_most_half_more_than_its_four_tensors(dtype):
     x, gradient = torch.randn(2, 2, 32, 2**16, dtype=dtype)
     peak = 2 * x.nbytes + peak_bytes(lambda: layer(x.requires_grad_()).backward(gradient))
     assert 4 * x.nbytes <= peak <= 6 * x.nbytes
+
+
+@pytest.mark.parametrize("view", [lambda x: x[::2, 1:], lambda x: x.mT])
+def test_pooling_a_view_allocates_only_the_result(view):
+    x = view(torch.ones(6, 64, 64))
+    assert peak_bytes(lambda: tp.max_pool(x)) == x.nbytes // 2

@@ -173,6 +173,21 @@ def test_export(case):
     torch.testing.assert_close(program.run_decompositions().module()(inputs), case.naive(*inputs))
 
 
+@pytest.mark.parametrize("name", ["conv", "max_pool"])
+def test_compiled_autograd(name):
+    case = Case(name)
+    inputs = [tensor.requires_grad_() for tensor in case.inputs]
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        gradients = torch.autograd.grad(loss(case.fast)(*inputs), inputs)
+    torch.testing.assert_close(gradients, torch.autograd.grad(loss(case.naive)(*inputs), inputs))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_trace():
+    pool, (x, other) = tp.nn.HistogramPool(2), torch.randn(2, 3, 2, 8)
+    assert torch.equal(torch.jit.trace(pool, x)(other), pool(other))
+
+
 def test_meta_tensors(case):
     inputs = [tensor.to("meta").requires_grad_() for tensor in case.inputs]
     y = case.fast(*inputs)

@@ -8,6 +8,7 @@ import torch
 
 import triton_powerset as tp
 from tests.processes import run_python
+from triton_powerset._options import default_device
 
 
 def test_importing_loads_no_compiler_and_does_not_start_cuda():
@@ -48,7 +49,7 @@ def test_a_forced_backend_covers_the_backward_pass(monkeypatch):
     gpu = pytest.importorskip("powerset_kernels.gpu", exc_type=ImportError)
     calls = []
     monkeypatch.setattr(gpu, "transform", lambda *arguments: calls.append(arguments))
-    x = torch.ones(4, requires_grad=True, device="cuda" if torch.cuda.is_available() else "cpu")
+    x = torch.ones(4, requires_grad=True, device=default_device())
     with tp.use_backend("triton"):
         tp.zeta(x).sum().backward()
     tp.zeta(torch.ones(4))

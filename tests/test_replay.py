@@ -12,8 +12,7 @@ from triton_powerset.profiling.workloads import workloads
 
 
 @pytest.fixture
-def x(monkeypatch):
-    monkeypatch.setattr(replay, "known", {})
+def x():
     x = torch.randint(9, (4, 4)).float()
     for _ in range(2):
         tp.zeta(x)
@@ -60,6 +59,20 @@ def test_in_place(x):
     assert x._version > version
 
 
+def test_in_place_on_a_strided_tensor_in_inference_mode():
+    with torch.inference_mode():
+        for _ in range(3):
+            x = torch.ones(2, 8)[:, :4]
+            assert tp.zeta(x, out=x).tolist() == [[1, 2, 2, 4]] * 2
+
+
+def test_any_result_may_be_changed_in_place_by_a_parameter(x):
+    scale = torch.tensor(2.0, requires_grad=True)
+    for _ in range(3):
+        for y in tp.conv(x, torch.ones(1, 4, 3)), tp.histogram_pool(x, x + 1, x + 2):
+            assert y.mul_(scale).requires_grad
+
+
 def test_gradients(x):
     assert tp.zeta(x.clone().requires_grad_()).requires_grad
     with forward_ad.dual_level():
@@ -94,10 +107,9 @@ def test_bad_input(x):
 
 @pytest.mark.parametrize("op", workloads())
 @pytest.mark.parametrize(("n", "dtype"), [(8, torch.float64), (11, torch.bfloat16)])
-def test_every_op_on_new_values(monkeypatch, op, n, dtype):
+def test_every_op_on_new_values(op, n, dtype):
     case = Case(op, n, torch.device("cpu"), dtype, batch=2, channels=2)
     fast, others = case.workload.fast, [each.flip(-1).contiguous() for each in case.operands]
-    monkeypatch.setattr(replay, "known", {})
     expected = fast(*others)
     with torch.inference_mode():
         results = [fast(*operands) for operands in (case.operands, case.operands, others, others)]

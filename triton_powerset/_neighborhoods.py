@@ -31,12 +31,14 @@ def neighborhood_conv(
         neighbors, weight = pad(neighbors, (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
     # Each block of vertices is a signal, with each tap's neighbours as further channels.
     table, count = _in_blocks(neighbors), neighbors.shape[1]
-    signals = gather_neighbors(autocast(x if x.ndim == 3 else x[None]), table, x.shape[-1], False)
-    matrix = autocast(weight).reshape(len(weight), signals.shape[1], 1)
+    signals = autocast(gather_neighbors(x if x.ndim == 3 else x[None], table, x.shape[-1], False))
+    matrix = autocast(weight).reshape(weight.shape[0], signals.shape[1], 1)
     y = conv(signals, matrix, None if bias is None else autocast(bias), "difference", 0, False)
-    if len(table) > 1:
-        y = y.unflatten(0, (len(y) // len(table), len(table))).transpose(1, 2).flatten(2)
-    if torch.compiler.is_compiling() or y.shape[2] > count:
+    if (blocks := table.shape[0]) > 1:
+        y = y.unflatten(0, (y.shape[0] // blocks, blocks)).transpose(1, 2).flatten(2)
+    if torch.compiler.is_compiling():  # a slice would tie the graph to the amount of padding
+        y = y.index_select(2, torch.arange(count, device=y.device))
+    elif y.shape[2] > count:
         y = y[..., :count].contiguous()
     return y if x.ndim == 3 else y[0]
 
@@ -46,12 +48,16 @@ def _in_blocks(neighbors: Tensor) -> Tensor:
     (taps, count), length = neighbors.shape, 1
     while length < min(count, _BLOCK):  # comparisons leave a symbolic count symbolic
         length *= 2
-    if not torch.compiler.is_compiling():
+    # Longer blocks that fit exactly spare copies. A compiler would make a variant for each choice.
+    is_general = torch.compiler.is_compiling()
+    if not is_general:
         length = max(length, count & -count)
     blocks = max(ceil_div(count, length), 1)
-    if torch.compiler.is_compiling() or blocks * length > count:
+    if is_general or blocks * length > count:
         neighbors = pad(neighbors, (0, blocks * length - count), value=-1)
-    return neighbors.reshape(taps, blocks, length).transpose(0, 1)
+    # Always a copy, because it is kept for the backward pass.
+    table = neighbors.reshape(taps, blocks, length).transpose(0, 1)
+    return table.clone(memory_format=torch.contiguous_format)
 
 
 def _checked_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> Tensor:

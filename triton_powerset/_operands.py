@@ -30,7 +30,7 @@ def check_layer(call: str, x: Any, name: str, weight: Any, bias: Any) -> None:
     if x.ndim not in (2, 3):
         raise ValueError(
             f"{call}: x has shape {tuple(x.shape)}, "
-            "but needs (batch, channels, 2^n) or (channels, 2^n)"
+            "but needs (batch, channels, length) or (channels, length)"
         )
     if weight.ndim != 3:
         raise ValueError(

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from powerset_kernels.factors import Factor, Fold
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import compute_dtype, widest_dtype
 from triton_powerset import _arrays, _checks
 from triton_powerset._checks import INEXACT, INTEGERS
 from triton_powerset._subsets import subset_index
@@ -61,7 +61,7 @@ def apply_factor(
     else:
         _check_out(call, x, out, dtype)
         run = partial(transform_into, x, out, factor, dim, mask, scale)
-    return replay.learn(key, (x,), run) if key else run()
+    return replay.learn(key, (x,), run, out is x) if key else run()
 
 
 def apply_fold(
@@ -127,7 +127,7 @@ def _table(
     if isinstance(factors, list | tuple):
         _checks.nested_numbers(call, "factors", factors)
         dtype = torch.tensor(factors).dtype
-        table = torch.tensor(factors, dtype=_widest(dtype), device=x.device)
+        table = torch.tensor(factors, dtype=widest_dtype(dtype), device=x.device)
         # Like a Python number, a list sets the kind of the result and not its precision.
         precision = x.dtype if x.dtype in INEXACT else float_dtype
         dtype = torch.promote_types(precision, torch.complex64) if dtype.is_complex else precision
@@ -137,10 +137,6 @@ def _table(
     _checks.same_device(call, x, "factors", factors)
     inexact = [tensor.dtype for tensor in (x, factors) if tensor.dtype in INEXACT]
     return factors, torch.promote_types(inexact[0], inexact[-1]) if inexact else torch.int64
-
-
-def _widest(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float64 if dtype in INEXACT else torch.int64)
 
 
 def _for_signal(table: Tensor, dtype: torch.dtype) -> Tensor:

@@ -18,6 +18,12 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
+def widest_dtype(dtype: torch.dtype) -> torch.dtype:
+    """int64, float64 or complex128, whichever is of the kind of `dtype`."""
+    is_exact = not (dtype.is_floating_point or dtype.is_complex)
+    return torch.int64 if is_exact else torch.promote_types(dtype, torch.float64)
+
+
 @functools.cache
 def set_counts(n: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """How many sets of each size there are."""

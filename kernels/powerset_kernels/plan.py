@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+Number = TypeVar("Number", bound=Any)  # an `int`, or a kernel's run-time integer
 
 # A kernel reduces this many elements at a time. The others follow in float64.
 BLOCK_BITS = 10
@@ -55,8 +57,8 @@ class Step(NamedTuple):
     scale: float
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def ceil_div(a: Number, b: Any) -> Number:
+    return (a + (b - 1)) // b
 
 
 def ceil_log2(value: int) -> int:

@@ -9,9 +9,10 @@ from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import TileLimits
 from triton_powerset import reference
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS, relative_error
+from triton_powerset._options import default_device
 from triton_powerset._shifts import HADAMARD, SHIFTS
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = default_device()
 ZETA = (1, 0), (1, 1)
 each_float = pytest.mark.parametrize("dtype", TRANSFORM_LIMITS, ids=str)
 each_shift = pytest.mark.parametrize("shift", SHIFTS)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from powerset_kernels.numerics import widest_dtype
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
 from triton_powerset._shifts import ZETA
@@ -80,12 +81,10 @@ def cut(w: Tensor) -> Tensor:
     tensor([0, 2, 2, 0])
     """
     _checks.signal("cut", "w", w)
-    is_exact = w.dtype not in _checks.INEXACT
     # A small cut is the difference of large sums.
-    wide = torch.int64 if is_exact else torch.promote_types(w.dtype, torch.float64)
-    inside = transform(w, ZETA["subsets"], w.ndim - 1, None, 1.0, wide)
+    inside = transform(w, ZETA["subsets"], w.ndim - 1, None, 1.0, widest_dtype(w.dtype))
     uncut = inside + inside.flip(-1)
-    return (uncut[..., :1] - uncut).to(torch.int64 if is_exact else w.dtype)
+    return (uncut[..., :1] - uncut).to(w.dtype if w.dtype in _checks.INEXACT else torch.int64)
 
 
 def induced(edges: Edges, vertex_sets: Edges) -> Tensor:

@@ -191,4 +191,5 @@ def _node(primitive: type[Primitive], run: Callable[..., Tensor], tensor_count: 
             return primitive.jvp(tangents, *primals, *ctx.constants)
 
     rules = {"forward": forward, "backward": backward, "jvp": jvp}
+    rules["_compiled_autograd_key"] = torch.autograd.Function._compiled_autograd_key
     return type(primitive.__name__, (_SingleLevelFunction,), rules)

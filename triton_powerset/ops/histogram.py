@@ -1,7 +1,8 @@
-"""Gaussian bumps `exp(-(x - center)² / width²)` and their derivatives, named by `Terms`.
+"""Gaussian bumps `exp(-(x - center)² / width²)` and their derivatives.
 
 Their means over the subsets and their series are transposes, and the derivative of either is one
 with other terms. `x` is `(..., channels, 2^n)`, and `centers` and `widths` are `(channels, bins)`.
+`terms` names derivatives as the kernels' `Terms` do, joined by commas. "" is the bump itself.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from powerset_kernels.bumps import Terms
 from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import BLOCK_BITS
 from triton_powerset.ops.binding import Gradients, Primitive, register
@@ -22,20 +22,23 @@ from triton_powerset.ops.sharding import with_rule
 def histogram(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     """`(..., channels, bins)` in the compute type."""
     wide = compute_dtype(x.dtype)
-    return bump_means(x, centers.to(wide), widths.to(wide), None, ("",)).squeeze(0)
+    return bump_means(x, centers.to(wide), widths.to(wide), None, "")
 
 
 class BumpMeans(Primitive):
-    """`(terms, ..., channels, bins)` in the dtype of `centers`: weighted means over the subsets."""
+    """Weighted means over the subsets: `(..., channels, bins)` in the dtype of `centers`.
+
+    Several terms have an axis of their own in front.
+    """
 
     schema = (
-        "bump_means(Tensor x, Tensor centers, Tensor widths, Tensor? weights, str[] terms)"
-        " -> Tensor"
+        "bump_means(Tensor x, Tensor centers, Tensor widths, Tensor? weights, str terms) -> Tensor"
     )
 
     @staticmethod
-    def allocate(x: Tensor, centers: Tensor, widths: Tensor, _: Any, terms: Terms) -> Tensor:
-        return centers.new_empty(len(terms), *x.shape[:-1], centers.shape[1])
+    def allocate(x: Tensor, centers: Tensor, widths: Tensor, _: Any, terms: str) -> Tensor:
+        several = [terms.count(",") + 1] if "," in terms else []
+        return centers.new_empty(*several, *x.shape[:-1], centers.shape[1])
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, *others: Any) -> None:
@@ -43,9 +46,8 @@ class BumpMeans(Primitive):
         count, blocks = x.shape[-1] >> BLOCK_BITS, out.unsqueeze(-2)
         if count > 1:
             blocks = out.new_empty(*out.shape[:-1], count, out.shape[-1])
-        kernels.bump_means(
-            *(t if t is None else t.contiguous() for t in (x, *operands)), blocks, terms
-        )
+        dense = (t if t is None else t.contiguous() for t in (x, *operands))
+        kernels.bump_means(*dense, blocks, tuple(terms.split(",")))
         if count > 1:
             out.copy_(blocks.mean(-2, dtype=torch.float64))
 
@@ -73,7 +75,7 @@ class BumpSeries(Primitive):
     """At each subset, the sum of all terms times `series`, which is shaped as the means are."""
 
     schema = (
-        "bump_series(Tensor x, Tensor centers, Tensor widths, Tensor series, str[] terms) -> Tensor"
+        "bump_series(Tensor x, Tensor centers, Tensor widths, Tensor series, str terms) -> Tensor"
     )
 
     @staticmethod
@@ -83,7 +85,9 @@ class BumpSeries(Primitive):
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, *arguments: Any) -> None:
         *operands, terms = arguments
-        kernels.bump_series(*(tensor.contiguous() for tensor in operands), out, terms)
+        kernels.bump_series(
+            *(tensor.contiguous() for tensor in operands), out, tuple(terms.split(","))
+        )
 
     @staticmethod
     def backward(weights: Tensor, needed: Sequence[bool], *kept: Any) -> Gradients:
@@ -109,21 +113,22 @@ def _form_gradients(
     bumps: list[Tensor],
     weights: Tensor | None,
     series: Tensor,
-    terms: Terms,
+    terms: str,
     needed: Sequence[bool],
 ) -> Gradients:
     """For `x`, `centers` and `widths`, of `Σ weights · bump_series(..., series, terms)`."""
     of_x = _times(bump_series(*bumps, series, _by("x", terms)), weights) if needed[0] else None
     if not (needed[1] or needed[2]):
         return of_x, None, None
-    means = bump_means(*bumps, weights, _by("c", terms) + _by("w", terms))
+    means = bump_means(*bumps, weights, _by("c", terms) + "," + _by("w", terms))
     products = means.view(2, *series.shape) * series
-    totals = products.sum(tuple(range(1, series.ndim - 1)), dtype=torch.float64)
-    return of_x, *totals.to(series.dtype).unbind()
+    if leading := tuple(range(1, series.ndim - 1)):
+        products = products.sum(leading, dtype=torch.float64).to(series.dtype)
+    return of_x, *products.unbind()
 
 
-def _by(variable: str, terms: Terms) -> Terms:
-    return tuple([term + variable for term in terms])
+def _by(variable: str, terms: str) -> str:
+    return ",".join([term + variable for term in terms.split(",")])
 
 
 def _times(values: Tensor, weights: Tensor | None) -> Tensor:
@@ -134,8 +139,10 @@ bump_means = register(BumpMeans)
 bump_series = register(BumpSeries)
 
 
-def _stored_histogram(x: Tensor, _: None, bins: Tensor, terms: int) -> Tensor:
+def _stored_histogram(x: Tensor, weights: Tensor | None, bins: Tensor, terms: int) -> Tensor:
     """`histogram_pool` as `torch.export` saved it before version 0.4."""
+    if weights is not None or terms != 1:
+        raise ValueError("this program holds a derivative of histogram_pool. Export it again")
     return (histogram(x, bins[..., 0], bins[..., 1].reciprocal()) * x.shape[-1])[..., None]
 
 

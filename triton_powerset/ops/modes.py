@@ -18,7 +18,7 @@ any_requires_grad = torch._C._any_requires_grad
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._is_torch_function_mode_enabled
-_is_tracing = torch._C._is_tracing
+is_tracing = torch._C._is_tracing
 _dispatch_keys = torch._C._dispatch_keys
 # Tells autograd about a kernel's write to some tensors, so that it refuses stale saved ones.
 mark_changed = torch._C._increment_version
@@ -44,7 +44,7 @@ def are_plain(*arguments: Any) -> bool:
 
 def are_ordinary(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a call may skip the dispatcher, which takes longer than a small kernel."""
-    if is_dynamo_compiling() or is_watched() or _transforms_active() or _is_tracing():
+    if is_dynamo_compiling() or is_watched() or _transforms_active() or is_tracing():
         return False
     for tensor in tensors:
         if tensor is not None and (

@@ -17,7 +17,7 @@ from triton_powerset._wrapping import Function, wrapper_of
 from triton_powerset.ops import modes
 from triton_powerset.ops.backend import forced_backend, kernels_for, use_backend
 from triton_powerset.ops.memory import check_writable
-from triton_powerset.ops.modes import ORDINARY_TYPES, is_watched, mark_changed
+from triton_powerset.ops.modes import ORDINARY_TYPES, is_tracing, is_watched, mark_changed
 
 # (*tensors) -> the result, or None if they are not like those of the recorded call.
 Replay = Callable[..., Tensor | None]
@@ -34,7 +34,7 @@ def replayable(function: Function) -> Function:
 
     @wrapper_of(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling() or keywords.get("out") is not None:
+        if is_dynamo_compiling() or is_tracing() or keywords.get("out") is not None:
             return function(*arguments, **keywords)
         parts: list[Any] = [function, *keywords]
         tensors = []
@@ -72,8 +72,10 @@ def of_primitive(compute: Callable[..., Tensor], count: int) -> Callable[..., Te
     return call
 
 
-def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) -> Tensor:
-    """Makes a call, and records it if `key` has come before. It may overwrite a lone tensor."""
+def learn(
+    key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor], in_place: bool = False
+) -> Tensor:
+    """Makes a call, and records it if `key` has come before. `in_place` is for a lone tensor."""
     if not (tensors and tensors[0].is_cpu):
         return call()
     if (replays := known.get(key)) is None:
@@ -82,17 +84,20 @@ def learn(key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor]) 
         known[key] = []
     if replays is None or len(replays) >= _MOST_LAYOUTS or not _is_simple(tensors):
         return call()
-    recording = kernels_for(tensors[0]).Recording()
-    # Outside inference mode, the version of an output shows whether torch wrote to it.
+    # Only outside inference mode does the version of an output show whether torch wrote to it.
+    leaves_inference = torch.is_inference_mode_enabled() and not in_place
     # A forced backend keeps inner calls from being replayed, which would hide their launches.
-    with torch.inference_mode(False), torch.no_grad(), use_backend("cpu"), recording:
-        result = call()
-    build = _in_place if result is tensors[0] else _allocating
-    replays.append(build(recording, tensors, result) or _never)
-    if build is _allocating and torch.is_inference_mode_enabled():
-        # The same memory, as an inference tensor.
+    with use_backend("cpu"), kernels_for(tensors[0]).Recording() as recording:
+        result = _outside_inference_mode(call) if leaves_inference else call()
+    replays.append((_in_place if in_place else _allocating)(recording, tensors, result) or _never)
+    if leaves_inference:  # the same memory, as an inference tensor
         return result.new_empty(0).set_(result)  # type: ignore[call-overload]
     return result
+
+
+def _outside_inference_mode(call: Callable[[], Tensor]) -> Tensor:
+    with torch.inference_mode(False), torch.no_grad():
+        return call()
 
 
 def _is_simple(tensors: Sequence[Tensor]) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Factor
+from powerset_kernels.numerics import widest_dtype
 from powerset_kernels.plan import ceil_log2
 from triton_powerset import _capacity
 from triton_powerset._shifts import HADAMARD, MOBIUS, ZETA
@@ -38,7 +39,7 @@ class SubsetConv(Primitive):
         n = ceil_log2(f.shape[-1])
         if n <= kernels.MOST_DIRECT_ELEMENTS:
             return _direct_sum(kernels, out, f, g)
-        wide = f.dtype if f.dtype == torch.int64 else torch.promote_types(f.dtype, torch.float64)
+        wide = widest_dtype(f.dtype)
         _capacity.signals_fit("subset_convolve", 2 * n + 8, n, wide.itemsize, f.device)
         groups = (t.reshape(-1, 2**n).split(max(1 << _chunk_bits(f) >> n, 1)) for t in (out, f, g))
         for results, *operands in zip(*groups, strict=True):

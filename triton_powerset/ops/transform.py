@@ -1,6 +1,5 @@
 """Transforms by a constant factor, and any transform into memory that the caller has."""
 
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -61,7 +60,7 @@ class Transform(Primitive):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, *options: Any) -> None:
-        run_transform(kernels, x, out, _factor(*options[:2]), *options[2:-1])
+        run_transform(kernels, x, out, options[:2], *options[2:-1])
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, *options: Any) -> Kept:
@@ -69,7 +68,7 @@ class Transform(Primitive):
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, *options: Any) -> Gradients:
-        return (_transform(gradient, *transposed(_factor(*options[:2])), *options[2:]),)
+        return (_transform(gradient, *transposed(options[:2]), *options[2:]),)
 
     @staticmethod
     def jvp(tangents: Gradients, *options: Any) -> Tensor:
@@ -78,10 +77,6 @@ class Transform(Primitive):
     @staticmethod
     def vmap(axes: Axes, x: Tensor, absent: Any, present: Any, dim: int, *options: Any) -> Tensor:
         return _transform(x.movedim(axes[0], 0), absent, present, dim + 1, *options)
-
-
-def _factor(absent_row: Sequence[int], present_row: Sequence[int]) -> Factor:
-    return (absent_row[0], absent_row[1]), (present_row[0], present_row[1])
 
 
 def _write(
@@ -104,8 +99,9 @@ def _write(
 
 
 def _run_into(x: Tensor | None, out: Tensor, table: Tensor | None, *options: Any) -> None:
-    rows, (dim, elements, scale), fold = options[:2], options[2:5], options[5:]
-    factor = Fold(*fold) if fold else _factor(*rows) if table is None else table
+    absent_row, present_row, dim, elements, scale, *fold = options
+    rows = tuple(absent_row), tuple(present_row)
+    factor = Fold(*fold) if fold else rows if table is None else table
     _write(out if x is None else x, out, factor, dim, elements, scale)
 
 

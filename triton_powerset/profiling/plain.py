@@ -221,7 +221,7 @@ def _pairs(x: Tensor, element: int) -> Tensor:
 def _combine(row: Any, absent: Tensor, present: Tensor) -> Tensor:
     if isinstance(row, Tensor):
         return torch.addcmul(row[0] * absent, row[1], present)
-    terms = sorted(zip(row, (absent, present), strict=True), key=lambda term: -term[0])
+    terms = list(zip(row, (absent, present), strict=True))
     added = [value for sign, value in terms if sign > 0] or [torch.zeros_like(absent)]
     subtracted = [value for sign, value in terms if sign < 0]
     return functools.reduce(operator.sub, subtracted, functools.reduce(operator.add, added))

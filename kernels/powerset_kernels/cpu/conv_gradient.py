@@ -13,6 +13,7 @@ from powerset_kernels.cpu.staging import Index, Int, loop, minimum
 from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
 from powerset_kernels.factors import Factor, Shift, transposed
 from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.plan import ceil_div
 
 # Vectors that are added up in the compute type before the sum moves on to float64.
 _SUM_VECTORS = 32
@@ -70,7 +71,7 @@ def weight_gradient_pass(
     y_tile = source.at(in_channels, 0)
     whole = Signal(Pointer.at(gradient, tile.dtype), y_tile, positions, out_channels, out_channels)
     inputs = _Panel(source, shift.fourier, in_block, whole.at(out_channels, 0))
-    blocks = (out_channels + (out_block - 1)) // out_block
+    blocks = ceil_div(out_channels, out_block)
     matrix_size = inputs.padded_channels * blocks * out_block
 
     for task in loop(share.first, share.last):
@@ -109,7 +110,7 @@ class _Panel:
 
     @property
     def padded_channels(self) -> Int:
-        return (self.signal.channels + (self.block - 1)) // self.block * self.block
+        return ceil_div(self.signal.channels, self.block) * self.block
 
     def at(self, frequency: Index, channel: Index, column: Index) -> Pointer:
         tile = self.signal.positions.tile

@@ -31,7 +31,7 @@ def conv(
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
     out_channels, in_channels, taps = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
-    plan = _plan(x, out_channels, shift, hops=min(taps - 1, 1))
+    plan = _plan(x, out_channels, shift, taps)
     responses = conv_responses.responses(plan, weight, bias)
     operations = positions * _operations(in_channels, out_channels)
 
@@ -65,7 +65,7 @@ def conv_weight_gradient(
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = for_gradient(_plan(x, out_channels, shift, hops=min(taps - 1, 1)))
+    plan = for_gradient(_plan(x, out_channels, shift, taps))
     tiles = ceil_div(positions, plan.passes[0].tile.size)
     most = min(_MOST_PARTS, tiles, ceil_div(_MOST_SUMS, len(plan.taps) * math.prod(padded)))
     parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
@@ -95,10 +95,10 @@ def conv_weight_gradient(
     conv_responses.tap_gradients(plan, sums, out)
 
 
-def _plan(x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> ConvPlan:
+def _plan(x: torch.Tensor, out_channels: int, shift: Shift, taps: int) -> ConvPlan:
     batch, in_channels, length = x.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
-    return plan_conv(*sizes, shift, x.dtype, hops)
+    return plan_conv(*sizes, shift, x.dtype, hops=min(taps - 1, 1))
 
 
 def _slices(tasks: int, out_channels: int) -> int:

@@ -97,7 +97,7 @@ def _position_matmul(
     column_block: int,
 ) -> None:
     run, block_bytes = _LINE // wide.itemsize, _BLOCK * (_BLOCK + 1) * _LINE
-    runs, column_blocks = (positions + (run - 1)) // run, (columns + (_BLOCK - 1)) // _BLOCK
+    runs, column_blocks = ceil_div(positions, run), ceil_div(columns, _BLOCK)
 
     def block(
         address: Int,

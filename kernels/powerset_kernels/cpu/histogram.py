@@ -145,6 +145,7 @@ def _bump_series(
             bin_ = _Bin.of(tables, first + place, lanes, terms)
             height, factors = bin_.evaluate(values)
             for term, factor in enumerate(factors):
-                weight = bin_.scaled((row + term * term_stride + place).broadcast(lanes))
-                total.add_product(height, factor * weight)
-        (Pointer.at(out, dtype) + index).store(total.value * scale.to(wide).shuffle([0] * lanes))
+                weight = (row + term * term_stride + place).load(1) * scale.to(wide)
+                # The slope comes last, so that a zero height stays zero in the narrowest bin.
+                total.value += bin_.scaled(height * factor * weight.shuffle([0] * lanes))
+        (Pointer.at(out, dtype) + index).store(total.value)

@@ -109,8 +109,8 @@ def _pool(
             return (source + expand(index)).gather(offsets)
         return (source + expand(index) * step).load_each([offset * step for offset in offsets])
 
-    vectors = (length + (target.lane_count(dtype) - 1)) // target.lane_count(dtype)
-    for row in loop(share.first // vectors, (share.last + vectors - 1) // vectors):
+    vectors = ceil_div(length, target.lane_count(dtype))
+    for row in loop(share.first // vectors, ceil_div(share.last, vectors)):
         source = Pointer.at(x, dtype) + row // group * group_stride + row % group * row_stride
         first, last = (end - minimum(end, row * vectors) for end in (share.first, share.last))
         for index, lanes in _outputs(share._replace(first=first, last=last), length, dtype):

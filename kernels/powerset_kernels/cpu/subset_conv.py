@@ -7,10 +7,11 @@ from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop, minimum
 from powerset_kernels.cpu.vector import Accumulator, Products, Vector, lane_flags, where
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import compute_dtype, widest_dtype
 from powerset_kernels.plan import ceil_log2
 
-# The transforms of the sets of each size overtake it between 19 and 20 elements.
+# With AVX-512, the transforms of the sets of each size overtake it after 19 elements. One less
+# leaves a margin for narrower vectors.
 MOST_DIRECT_ELEMENTS = 18
 
 
@@ -25,7 +26,7 @@ def subset_conv(f: torch.Tensor, g: torch.Tensor, out: torch.Tensor) -> None:
 def _subset_conv(
     share: Share, f: Int, g: Int, out: Int, high_bits: Int, *, dtype: torch.dtype, lanes: int
 ) -> None:
-    wide = torch.float64 if dtype.is_floating_point else dtype
+    wide = widest_dtype(dtype)
 
     def widened(vector: Vector) -> Vector:
         return vector if dtype == wide else vector.to(wide)

@@ -117,7 +117,7 @@ def transform_pass(
             start = index << tile.size_bits
             width = size - start
         else:
-            blocks = (stride + (columns - 1)) >> tile.column_bits
+            blocks = ceil_div(stride, columns)
             column = index % blocks << tile.column_bits
             start = (index // blocks * stride << tile.bits) + column
             width = stride - column

@@ -36,7 +36,11 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False
 
 @functools.lru_cache(maxsize=256)
 def _reduce_launch(
-    shape: torch.Size, strides: tuple[int, ...], reduce: str, _: torch.dtype, gpu: device.Device
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    reduce: str,
+    _dtype: torch.dtype,
+    gpu: device.Device,
 ) -> Launch:
     blocks, bits = shape[0], shape[1] - 1
     rows = 1 << BLOCK_BITS - bits
@@ -59,7 +63,7 @@ def _reduce_launch(
 
 
 @functools.lru_cache(maxsize=256)
-def _spread_launch(size: int, n: int, _: torch.dtype, gpu: device.Device) -> Launch:
+def _spread_launch(size: int, n: int, _dtype: torch.dtype, gpu: device.Device) -> Launch:
     programs, options = ceil_div(size, 1 << _SPREAD_TILE_BITS), {"num_warps": 4}
     return Launch(_spread_by_size, gpu, programs, options, size=size, N=n, BITS=_SPREAD_TILE_BITS)
 

@@ -59,12 +59,12 @@ class _Layer(NamedTuple):
     gpu: device.Device  # last, so that equal devices can share a tuning key
 
     @classmethod
-    def of(cls, x: torch.Tensor, out_channels: int, shift: Shift, hops: int) -> "_Layer":
+    def of(cls, x: torch.Tensor, out_channels: int, shift: Shift, taps: int) -> "_Layer":
         (_, in_channels, length), gpu = x.shape, device.of(x)
         # This follows `torch.set_float32_matmul_precision`, and the newer switches too.
         allows_tf32 = x.dtype == torch.float32 and gpu.is_nvidia
         allows_tf32 = allows_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        n = ceil_log2(length)
+        n, hops = ceil_log2(length), min(taps - 1, 1)
         return cls(n, hops, in_channels, out_channels, shift.matrix, x.dtype, allows_tf32, gpu)
 
     @property
@@ -138,7 +138,7 @@ def conv(
     relu: bool,
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
-    layer = _Layer.of(x, weight.shape[0], shift, hops=min(weight.shape[2] - 1, 1))
+    layer = _Layer.of(x, weight.shape[0], shift, weight.shape[2])
     taps = weight.permute(2, 0, 1).contiguous()
     bias = None if bias is None else bias.contiguous()
 
@@ -152,7 +152,7 @@ def conv_weight_gradient(
     gradient: torch.Tensor, x: torch.Tensor, out: torch.Tensor, shift: Shift
 ) -> None:
     """The gradient of `conv` for its weight. Its long sums are in float64."""
-    layer = _Layer.of(x, len(out), shift, hops=min(out.shape[2] - 1, 1))
+    layer = _Layer.of(x, len(out), shift, out.shape[2])
 
     def run(config: Config, size: int) -> torch.Tensor:
         parts, launch = _gradient_launch(layer, config, size)

@@ -27,9 +27,9 @@ def bump_means(
     x: Tensor, centers: Tensor, widths: Tensor, weights: Tensor | None, out: Tensor, terms: Terms
 ) -> None:
     """`out[term, ..., c, block, bin]` is a weighted mean over a block of up to 2^10 sets."""
-    block, kind = x.shape[-1] // out.shape[-2], (x.dtype, weights is None)
+    block = x.shape[-1] // out.shape[-2]
     with device.selected(x):
-        launch = _launch(_bump_means, x.shape, block, centers.shape, terms, kind, device.of(x))
+        launch = _launch(_bump_means, x.shape, block, centers.shape, terms, x.dtype, device.of(x))
         launch(x, centers, widths, weights, out)
 
 
@@ -50,7 +50,7 @@ def _launch(
     block: int,
     table: torch.Size,
     terms: Terms,
-    _: Any,
+    _dtype: torch.dtype,
     gpu: device.Device,
 ) -> Launch:
     # Every row has its own bins in registers, so short rows get a smaller tile.
@@ -131,8 +131,8 @@ def _bump_series(
         z, height, steepness = _bump(values, centers + first + place, widths + first + place, ORDER)
         for term in tl.static_range(len(POLYNOMIALS)):
             weight = tl.load(series + (term * signals + signal) * bins + place, mask, 0.0)
-            total += height * _polynomial(z, POLYNOMIALS, term) * (weight * steepness)
-    store(out + offsets, total * scale, mask)
+            total += height * _polynomial(z, POLYNOMIALS, term) * (weight * scale) * steepness
+    store(out + offsets, total, mask)
 
 
 @triton.jit

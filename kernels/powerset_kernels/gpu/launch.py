@@ -22,6 +22,8 @@ class Launch:
 
     A kernel's parameters are its tensors, then `first_program`, then the rest. It takes those
     from `keywords`, and may ignore some. `options` are for the compiler.
+
+    It keeps the binary of its first call, so a cache of launches needs the dtypes among its keys.
     """
 
     def __init__(

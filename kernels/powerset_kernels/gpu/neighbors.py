@@ -42,7 +42,12 @@ def scatter_neighbors(gathered: Tensor, neighbors: Tensor, out: Tensor) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _launch(
-    kernel: Any, shape: torch.Size, table: torch.Size, columns: int, _: Any, gpu: device.Device
+    kernel: Any,
+    shape: torch.Size,
+    table: torch.Size,
+    columns: int,
+    _dtype: torch.dtype,
+    gpu: device.Device,
 ) -> Launch:
     rows = shape[0] * shape[1]
     return Launch(

@@ -21,7 +21,7 @@ def permute(x: torch.Tensor, out: torch.Tensor, order: tuple[int, ...]) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _launch(order: tuple[int, ...], size: int, _: torch.dtype, gpu: device.Device) -> Launch:
+def _launch(order: tuple[int, ...], size: int, _dtype: torch.dtype, gpu: device.Device) -> Launch:
     plan = plan_permutation(order, _RUN_BITS)
     in_runs = *plan.source_rows, *plan.result_rows, *plan.source_tiles, *plan.result_tiles
     places = *plan.within_tile, *(bit - plan.run_bits for bit in in_runs)

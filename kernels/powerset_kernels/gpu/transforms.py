@@ -86,9 +86,8 @@ def _launches(
     size: int,
     elements: int | None,
     scale: float,
-    _: torch.dtype,
+    _source_dtype: torch.dtype,
 ) -> list[tuple[bool, Launch]]:
-    """Each dtype of the source has launches of its own."""
     passes = _passes(problem, gpu)
     if elements is not None:
         passes = [p for p in passes if elements >> p.low_bit & (1 << p.bits) - 1] or passes[:1]
