@@ -77,7 +77,7 @@ def on_arrays(case):
 def compiled(case):
     """Of the plain forms, only the poolings are compiled: the others take up to a minute each."""
     torch.compiler.reset()
-    compile_ = partial(torch.compile, dynamic=False, fullgraph=True)
+    compile_ = partial(torch.compile, dynamic=False)
     fast, plain = case.workload.fast, case.workload.plain
     plain = compile_(plain) if case.workload.kind == "pooling" else plain
     return case.timed(compile_(fast)), case.timed(plain)

@@ -25,9 +25,8 @@ def vertex_patterns(w: Tensor) -> Tensor:
     if n == 0:
         return w[..., :0, None]
     if w.is_floating_point():
-        halves = (pair_pool(w, element, (0.0, 1.0), False) for element in range(n))
-        counts = torch.stack([reduce_by_size(half, "sum") for half in halves], -2)
-        return torch.nn.functional.pad(counts, (1, 0)).to(w.dtype)
+        counts = [reduce_by_size(pair_pool(w, e, (0.0, 1.0), False), "sum") for e in range(n)]
+        return torch.nn.functional.pad(torch.stack(counts, -2), (1, 0)).to(w.dtype)
     # float64 adds up 22 bits at a time exactly.
     whole = w.long()
     digits = torch.stack([whole & 2**22 - 1, whole >> 22 & 2**22 - 1, whole >> 44])

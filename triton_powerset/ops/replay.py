@@ -24,7 +24,7 @@ Replay = Callable[..., Tensor | None]
 
 _LARGEST_BYTES = 1 << 24
 _MOST_KEYS = 1024
-_MOST_LAYOUTS = 4  # for one key
+_MOST_LAYOUTS = 8  # for one key
 _SCALARS = {int, str, bool, float, type(None), range}
 known: dict[Hashable, list[Replay]] = {}
 
