@@ -1,5 +1,7 @@
 """A small call that comes again skips its checks. It must still notice what has changed."""
 
+import weakref
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -141,6 +143,20 @@ def test_a_recording_holds_the_launches_of_inner_calls_that_were_recorded_before
     twice = replay.replayable(lambda x: tp.zeta(tp.zeta(x)))
     for values in x, x, x + 1:
         assert torch.equal(twice(values), exact(exact(values)))
+
+
+def test_a_recording_does_not_pile_up_temporaries():
+    results = []
+
+    @replay.replayable
+    def many_steps(x):
+        for _ in range(20):
+            results.append(weakref.ref(x := tp.apply_shift(x, [0])))
+            assert sum(result().nbytes for result in results if result() is not None) <= 2**26
+        return x
+
+    for value in range(3):
+        assert many_steps(torch.full((2**21,), float(value))).eq(value).all()
 
 
 def test_dynamo_compiles_no_launcher_of_a_call_that_it_leaves_eager():

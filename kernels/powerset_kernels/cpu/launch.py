@@ -80,7 +80,7 @@ class Kernel:
     ) -> None:
         """`work` is the number of tasks, their total operations, and a thread's scratch bytes."""
         if record := recording.current():
-            record.launches.append((self._bound(work, len(tensors), scalars), tensors))
+            record.add_launch(self._bound(work, len(tensors), scalars), tensors)
         self._launch(work, scalars, *map(_address, tensors))
 
     def _launch(

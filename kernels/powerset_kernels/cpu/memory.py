@@ -18,7 +18,7 @@ if _ADVICE is not None:
 def prepare_output(out: torch.Tensor) -> torch.Tensor:
     """Asks for huge pages: faulting in small ones takes longer than a transform."""
     if record := recording.current():
-        record.outputs.append(out)
+        record.add_output(out)
     size = out.nbytes
     if size >= PREPARED_BYTES and _ADVICE is not None:
         skipped = -out.data_ptr() % mmap.PAGESIZE

@@ -9,12 +9,15 @@ from torch import Tensor
 
 # A function of tensors' addresses.
 Run = Callable[..., None]
+# A recording keeps tensors alive, so that each address names one. Past this size it gives up.
+_MOST_BYTES = 1 << 26
 
 
 @dataclass
 class Recording:
     launches: list[tuple[Run, Sequence[Tensor]]] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # all that were prepared
+    _sizes: dict[int, int] = field(default_factory=dict)  # by address
 
     def __enter__(self) -> "Recording":
         self._token = _current.set(self)
@@ -22,6 +25,20 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
+
+    def add_launch(self, run: Run, tensors: Sequence[Tensor]) -> None:
+        self.launches.append((run, tensors))
+        self._count(tensors)
+
+    def add_output(self, output: Tensor) -> None:
+        self.outputs.append(output)
+        self._count([output])
+
+    def _count(self, tensors: Sequence[Tensor]) -> None:
+        self._sizes.update((tensor.data_ptr(), tensor.nbytes) for tensor in tensors)
+        if sum(self._sizes.values()) > _MOST_BYTES:
+            self.launches, self.outputs = [], []
+            _current.set(None)
 
     def on_addresses_of(self, tensors: Sequence[Tensor]) -> Run | None:
         """None unless the launches used all of these tensors, and no others."""
