@@ -54,9 +54,7 @@ class Case:
     def operands(self) -> list[Tensor]:
         x, *parameters = self._random(self.shapes, seed=0)
         if self.workload.kind == "transform" and parameters:  # rotations keep values in range
-            parameters = [
-                torch.linalg.qr(parameters[0].to(widest_dtype(self.dtype))).Q.to(self.dtype)
-            ]
+            parameters = [torch.linalg.qr(parameters[0].to(self._wide)).Q.to(self.dtype)]
         return [tensor.requires_grad_(self.backward) for tensor in (x, *parameters)]
 
     @cached_property
@@ -86,6 +84,10 @@ class Case:
         """Operands and result once each, and with `backward` their gradients too."""
         values = self._operand_values + self._result_shape.numel()
         return values * self.dtype.itemsize * (1 + self.backward)
+
+    @property
+    def _wide(self) -> torch.dtype:
+        return widest_dtype(self.dtype)
 
     @property
     def _operand_values(self) -> int:
@@ -129,17 +131,12 @@ class Case:
     def sample(self, most_values: float = math.inf) -> "Case":
         """One signal of this case, with n lowered until its values can be checked."""
         one = replace(self, batch=1)
-        is_large = one.values > most_values or replace(
-            one, dtype=widest_dtype(self.dtype)
-        ).obstacle(plain=True)
+        is_large = one.values > most_values or replace(one, dtype=self._wide).obstacle(plain=True)
         return replace(one, n=self.n - 1).sample(most_values) if is_large and self.n > 2 else one
 
     def checked_error(self) -> float:
         """The worst error of the values and gradients, against plain PyTorch in float64."""
-        wide = [
-            t.detach().to(widest_dtype(self.dtype)).requires_grad_(self.backward)
-            for t in self.operands
-        ]
+        wide = [t.detach().to(self._wide).requires_grad_(self.backward) for t in self.operands]
         actual = (
             [self.ours()()] if self.in_place else self._results(self.workload.fast, self.operands)
         )

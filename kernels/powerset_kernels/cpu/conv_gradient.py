@@ -30,7 +30,7 @@ def clear(sums: torch.Tensor) -> None:
 
 @kernel
 def _clear(share: Share, sums: Int) -> None:
-    for index in loop(share.first, share.last):  # the compiler makes this a `memset`
+    for index in loop(share.first, share.last):
         (Pointer.at(sums, torch.float64) + index).store(Vector.zeros(torch.float64, 1))
 
 

@@ -249,10 +249,7 @@ def _load_pairs(
     if ELEMENT < VECTOR_BITS:
         return split_bit(tl.load(pointers, mask).to(COMPUTE), ELEMENT)
     else:
-        absent, present = (
-            tl.load(pointers, mask),
-            tl.load(pointers + distance, mask),
-        )
+        absent, present = tl.load(pointers, mask), tl.load(pointers + distance, mask)
         return absent.to(COMPUTE), present.to(COMPUTE)
 
 
