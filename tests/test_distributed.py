@@ -270,6 +270,34 @@ def test_one_device_loads_none_of_it():
     assert run_python("-c", f"{code}; {loaded}") == "False True\n"
 
 
+LATE_RELEASE = """
+import atexit, threading, time, weakref
+import torch, torch.distributed as dist, triton_powerset.distributed
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+releasing, exiting = threading.Event(), threading.Event()
+
+def release():
+    if threading.current_thread() is not threading.main_thread():
+        releasing.set()
+        exiting.wait()
+        for _ in range(20):
+            time.sleep(0)  # asks for the GIL again
+        print("released")
+
+while not releasing.wait(0.01):
+    tensor = torch.ones(2**20)
+    watched = weakref.ref(tensor, lambda _: release())
+    dist.all_reduce(tensor, async_op=True)
+    del tensor
+atexit.register(exiting.set)
+"""
+
+
+def test_a_rank_exits_cleanly_while_gloo_still_frees_a_tensor():
+    assert "released" in run_python("-c", LATE_RELEASE, GLOO_SOCKET_IFNAME="lo")
+
+
 def test_the_example_in_the_manual_runs_under_torchrun(tmp_path):
     page = (ROOT / "docs" / "distributed.md").read_text("utf-8")
     (tmp_path / "example.py").write_text(page.split("```")[1].removeprefix("python"), "utf-8")

@@ -3,10 +3,17 @@
 There is nothing to call here: the usual functions and modules take `DTensor`s.
 """
 
+import atexit
+import time
 from collections.abc import Callable
 from typing import Any
 
 from triton_powerset.distributed import _filtering, _pooling, _readouts, _transforms
+
+# A gloo thread frees a collective's Python objects after the call has returned. If Python shuts
+# down while it waits for the GIL, the process aborts. A mesh keeps those threads alive through
+# `destroy_process_group`, and torch has no call that joins them, so this hands them the GIL.
+atexit.register(time.sleep, 0.1)
 
 # By the name of the op in `triton_powerset.ops`, whose arguments a rule takes.
 RULES: dict[str, Callable[..., Any]] = {
