@@ -134,6 +134,7 @@ def check_forms():
     torch.testing.assert_close(
         whole(tp.kron_transform(sharded(z), z.view(2, 2))), tp.kron_transform(z, z.view(2, 2))
     )
+    assert torch.equal(whole(tp.permute_elements(sharded(z), [1, 0])), z[[0, 2, 1, 3]])
     assert whole(tp.hadamard(sharded(torch.ones(2**16).half()), 2**-8))[:2].tolist() == [256, 0]
     votes = tp.subset_sums(torch.ones(5, dtype=torch.int64)) // 3 + 2**60
     assert whole(tp.games.shapley_values(sharded(votes))).tolist() == pytest.approx([0.2] * 5)

@@ -53,6 +53,10 @@ CASES = {
     "cardinality_mean": (lambda m, x: m.cardinality_pool(x), [(2, 8)]),
     "cardinality_amax": (lambda m, x: m.cardinality_pool(x, "amax"), [(2, 8)]),
     "permute_elements": (lambda m, x: m.permute_elements(x, [1, 2, 0]), [(2, 8)]),
+    "permute_complex": (
+        lambda m, *parts: m.permute_elements(torch.complex(*parts), [1, 2, 0]).square().imag,
+        [(2, 8), (8,)],
+    ),
     "merge_pool": (lambda m, x: m.merge_pool(x, (0, 2)), [(2, 8)]),
     "max_pool": (lambda m, x: m.max_pool(x, 1), [(2, 8)]),
 }

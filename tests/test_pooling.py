@@ -69,6 +69,14 @@ def test_permute_elements_moves_values_of_any_dtype(device, dtype):
     assert torch.equal(tp.permute_elements(x, order), exact.to(dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_permute_elements_keeps_the_parts_of_a_complex_value_together(device, dtype):
+    x, order = torch.randn(3, 64, device=device, dtype=dtype), torch.randperm(6).tolist()
+    for signal in x, x, x, x.conj(), x.T.contiguous().T:
+        real, imaginary = (tp.permute_elements(part, order) for part in (signal.real, signal.imag))
+        assert torch.equal(tp.permute_elements(signal, order), torch.complex(real, imaginary))
+
+
 @pytest.mark.parametrize("name", POOLINGS)
 @pytest.mark.parametrize("shape", [(4,), (5, 4), (2, 3, 5, 8), (0, 8), (3, 2**11)])
 def test_any_leading_axes(device, name, shape):

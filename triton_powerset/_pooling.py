@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-import torch
 from torch import Tensor
 
 from powerset_kernels.factors import transposed
@@ -114,8 +113,6 @@ def permute_elements(x: Tensor, order: Iterable[int]) -> Tensor:
     order = tuple(_checks.elements("permute_elements", "order", order, n))
     if len(order) != n:
         raise ValueError(f"permute_elements: order has {len(order)} entries, but n={n} needs {n}")
-    if x.is_complex():
-        return torch.complex(pooling.permute(x.real, order), pooling.permute(x.imag, order))
     return pooling.permute(x, order)
 
 

@@ -78,10 +78,14 @@ class Permute(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, order: tuple[int, ...]) -> None:
+        x = x.contiguous()
+        if x.is_complex():  # the two parts are one more element, which stays put
+            x, out = (torch.view_as_real(tensor).flatten(-2) for tensor in (x, out))
+            order = 0, *(element + 1 for element in order)
         # Short signals fill a tile together, as one signal with further elements that stay put.
         size = x.numel()
         n = min(ceil_log2(size & -size), _TILE_ELEMENTS)
-        kernels.permute(x.contiguous(), out, (*order, *range(len(order), n)))
+        kernels.permute(x, out, (*order, *range(len(order), n)))
 
     @staticmethod
     def backward(gradient: Tensor, _: Any, order: tuple[int, ...]) -> Gradients:
