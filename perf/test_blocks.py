@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import triton_powerset as tp
+from triton_powerset._taps import tap_sizes
 from triton_powerset.experiments import Recipe, tasks, train
 from triton_powerset.profiling import plain
 
@@ -16,7 +17,14 @@ SIZES = {"one tiny": (4, 1, 2), "many tiny": (4, 3001, 3), "odd": (9, 37, 21), "
 
 def symmetric_conv(n, batch, channels, hops):
     kinds = tp.nn.SymmetricConv, tp.nn.PowersetConv
-    return (batch, channels, 2**n), *(kind(channels, channels, n, hops) for kind in kinds)
+    ours, untied = (kind(channels, channels, n, hops) for kind in kinds)
+    untied.load_state_dict({"weight": ours.weight[..., tap_sizes(n, hops)], "bias": ours.bias})
+    return (batch, channels, 2**n), ours, untied
+
+
+def alike(ours, obvious):
+    obvious.load_state_dict(ours.state_dict())
+    return ours, obvious
 
 
 class SummedNeighbors(tp.nn.HypercubeConv):
@@ -31,7 +39,7 @@ class SummedNeighbors(tp.nn.HypercubeConv):
 
 def hypercube_conv(n, batch, channels, order):
     kinds = tp.nn.HypercubeConv, SummedNeighbors
-    return (batch, channels, 2**n), *(kind(channels, channels + 2, n, order) for kind in kinds)
+    return (batch, channels, 2**n), *alike(*(f(channels, channels + 2, n, order) for f in kinds))
 
 
 class MaskedSums(tp.nn.DeepSetsTable):
@@ -52,8 +60,10 @@ class Concatenated(nn.Linear):
 
 def set_linear(n, batch, channels):
     features = 4 * channels
-    layers = tp.nn.SetLinear(features, features), Concatenated(2 * features, features)
-    return (batch, n, features), *layers
+    ours, joined = tp.nn.SetLinear(features, features), Concatenated(2 * features, features)
+    weight = torch.cat([ours.own.weight, ours.mean.weight], -1)
+    joined.load_state_dict({"weight": weight, "bias": ours.own.bias})
+    return (batch, n, features), ours, joined
 
 
 class PlainConv(tp.nn.PowersetConv):
@@ -69,12 +79,13 @@ def classifier(n, batch, channels):
         layer.__class__ = PlainConv
     for layer in obvious.features[1::2]:
         layer.forward = plain.merge_pool
-    return (batch, 1, 2**n), ours, obvious
+    return (batch, 1, 2**n), *alike(ours, obvious)
 
 
 def rnn(n, batch, channels):
     kinds = tp.nn.PowersetConv, PlainConv
-    return (batch, 6, 1, 2**n), *(tp.nn.PowersetRNN(1, channels, 1, n, layer=f) for f in kinds)
+    layers = (tp.nn.PowersetRNN(1, channels, 1, n, layer=kind) for kind in kinds)
+    return (batch, 6, 1, 2**n), *alike(*layers)
 
 
 BLOCKS = {
@@ -96,6 +107,7 @@ def test_block(clock, device, block, size, name):
     shape, *layers = BLOCKS[block](*SIZES[size])
     layer = layers[name != "ours"].to(device)
     x = torch.randn(shape, device=device, requires_grad=True)
+    torch.testing.assert_close(*(each.to(device)(x) for each in layers), rtol=1e-3, atol=1e-3)
 
     def step():
         y = layer(x)
