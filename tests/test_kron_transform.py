@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.func import grad
 
 import triton_powerset as tp
 from tests.accuracy import FLOATS, assert_matches, assert_within
@@ -99,3 +100,24 @@ def test_the_factor_gradient_when_mixed_signs_cancel_a_positive_signal():
         x, gradient, factors = torch.rand(1024, 16), torch.rand(1024, 16), torch.randn(4, 2, 2)
         pair = tp.kron_transform, tp.reference.kron_transform
         assert_matches(TRANSFORM_LIMITS, *pair, x, factors, gradient=gradient)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_the_factor_gradient_multiplies_in_float64(device, n):
+    # (1 + e)² - (1 + 2e) is e², which a float32 product rounds away.
+    e, factors = 2.0**-15, torch.eye(2, device=device).repeat(n, 1, 1).requires_grad_()
+    x, gradient = torch.zeros(2, 2, 2**n, device=device)
+    x[:, 0], gradient[:, 0] = torch.tensor([[1 + e, 1 + 2 * e], [1 + e, -1]], device=device)
+    tp.kron_transform(x, factors).backward(gradient)
+    assert factors.grad[:, 0, 0].tolist() == [e**2] * n
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_second_derivatives_in_single_precision(device, dtype):
+    inputs = [torch.randn(s, dtype=dtype, device=device) for s in [(3, 32), (5, 2, 2)]]
+
+    def curvature(module):
+        loss = grad(lambda *pair: module.kron_transform(*pair).abs().square().sum().log(), 1)
+        return grad(lambda *pair: loss(*pair).real.sin().sum(), (0, 1))(*inputs)
+
+    torch.testing.assert_close(curvature(tp), curvature(tp.reference), rtol=1e-3, atol=1e-4)

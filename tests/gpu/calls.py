@@ -112,3 +112,8 @@ def without_hops(n, channels, dtype=torch.float32):
     function, x, weight, *rest = conv(n, channels, dtype)
     *gradient_call, out, shift = weight_gradient(n, channels, dtype)
     return [(function, x, weight[..., :1], *rest), (*gradient_call, out[..., :1], shift)]
+
+
+def precise_gradient(n, channels):
+    *call, out, shift = without_hops(n, (channels, channels))[1]
+    return *call, out.double(), shift

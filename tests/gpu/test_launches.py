@@ -83,6 +83,12 @@ def test_convolutions_compile(launches, target, n, channels, dtype, shift):
 
 
 @each_target
+@pytest.mark.parametrize(("n", "channels"), [(0, 16), (12, 16), (3, 8), (12, 4)])
+def test_a_weight_gradient_widens_as_it_loads(launches, target, n, channels):
+    assert_fits(target, launches(target, *calls.precise_gradient(n, channels)))
+
+
+@each_target
 def test_a_transform_widens_as_it_loads(launches, target):
     calls_ = [calls.widening_transform(12, dtype) for dtype in (torch.bfloat16, torch.float32)]
     records = [record for call in calls_ for record in launches(target, *call)]

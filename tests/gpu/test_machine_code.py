@@ -147,6 +147,13 @@ def test_a_narrow_response_times_a_wide_spectrum(launches, dtype):
     assert set(code.accesses(*LOADS, "STG")) == {128}
 
 
+@pytest.mark.parametrize("channels", [4, 16])
+def test_float64_products_of_float32_signals(launches, channels):
+    code = machine_code(launches, calls.precise_gradient(16, channels))
+    assert set(code.accesses(*LOADS)) == {128}
+    assert code.uses_tensor_cores == (channels == 16)
+
+
 @pytest.mark.parametrize("n", [7, 20])
 def test_histogram(launches, n):
     for call in calls.histogram(n):

@@ -91,7 +91,7 @@ def conv(x, weight, bias, shift, relu=False):
 
 
 def weight_gradient(gradient, x, shift):
-    out = x.new_full((gradient.shape[1], x.shape[1], x.shape[2].bit_length()), torch.nan).double()
+    out = x.new_full((gradient.shape[1], x.shape[1], x.shape[2].bit_length()), torch.nan)
     gpu.conv_weight_gradient(gradient, x, out, SHIFTS[shift])
     return out
 

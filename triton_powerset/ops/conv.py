@@ -86,16 +86,27 @@ class Conv(Primitive):
 
 
 class ConvWeightGradient(Primitive):
-    schema = "conv_weight_gradient(Tensor gradient, Tensor x, str shift, int hops) -> Tensor"
+    """`precise` takes float32 without hops, and gives float64 products and a float64 result."""
+
+    schema = (
+        "conv_weight_gradient(Tensor gradient, Tensor x, str shift, int hops, bool precise=False)"
+        " -> Tensor"
+    )
 
     @staticmethod
-    def allocate(gradient: Tensor, x: Tensor, shift: str, hops: int) -> Tensor:
-        taps = tap_count(ceil_log2(int(x.shape[2])), hops)
-        return x.new_empty(gradient.shape[1], x.shape[1], taps)
+    def allocate(gradient: Tensor, x: Tensor, _: str, hops: int, precise: bool = False) -> Tensor:
+        shape = gradient.shape[1], x.shape[1], tap_count(ceil_log2(int(x.shape[2])), hops)
+        return x.new_empty(shape, dtype=torch.float64 if precise else x.dtype)
 
     @staticmethod
     def fill(
-        kernels: ModuleType, out: Tensor, gradient: Tensor, x: Tensor, shift: str, hops: int
+        kernels: ModuleType,
+        out: Tensor,
+        gradient: Tensor,
+        x: Tensor,
+        shift: str,
+        hops: int,
+        *_: bool,
     ) -> None:
         if hops <= 1:
             kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), out, SHIFTS[shift])
@@ -104,25 +115,26 @@ class ConvWeightGradient(Primitive):
 
     @staticmethod
     def backward(
-        weight: Tensor, needed: Sequence[bool], gradient: Tensor, x: Tensor, *filter_kind: Any
+        weight: Tensor, needed: Sequence[bool], gradient: Tensor, x: Tensor, *options: Any
     ) -> Gradients:
+        weight, filter_kind = weight.to(x.dtype), options[:2]
         return (
             conv(x, weight, None, *filter_kind, False) if needed[0] else None,
             _transposed_conv(gradient, weight, *filter_kind) if needed[1] else None,
         )
 
     @staticmethod
-    def jvp(tangents: Gradients, gradient: Tensor, x: Tensor, *filter_kind: Any) -> Tensor:
+    def jvp(tangents: Gradients, gradient: Tensor, x: Tensor, *options: Any) -> Tensor:
         return product_rule(
-            lambda *pair: conv_weight_gradient(*pair, *filter_kind), tangents, gradient, x
+            lambda *pair: conv_weight_gradient(*pair, *options), tangents, gradient, x
         )
 
     @staticmethod
-    def vmap(axes: Axes, gradient: Tensor, x: Tensor, *filter_kind: Any) -> Tensor | None:
+    def vmap(axes: Axes, gradient: Tensor, x: Tensor, *options: Any) -> Tensor | None:
         if axes[1] is not None:
             return None
         gradient = gradient.movedim(axes[0], 1)
-        result = conv_weight_gradient(gradient.flatten(1, 2), x, *filter_kind)
+        result = conv_weight_gradient(gradient.flatten(1, 2), x, *options)
         return result.unflatten(0, gradient.shape[1:3])
 
 
@@ -131,7 +143,8 @@ def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str, hops: int) ->
 
 
 def _bias_gradient(gradient: Tensor) -> Tensor:
-    return reduce_by_size(gradient, "sum").sum((0, 2), dtype=torch.float64).to(gradient.dtype)
+    # One sum over both axes takes ten times as long for many short signals.
+    return reduce_by_size(gradient, "sum").sum(0, dtype=torch.float64).sum(1).to(gradient.dtype)
 
 
 def _where_positive(values: Tensor, rectified: Tensor | None) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.plan import split_evenly
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
 from triton_powerset.ops.conv import conv_weight_gradient
 from triton_powerset.ops.layouts import run_transform
@@ -17,8 +18,6 @@ from triton_powerset.ops.transform import kernel_table
 
 # The gradients of this many factors come from one Gram matrix, and so from one trip through memory.
 _LEAF_ELEMENTS = 4
-# A longer signal is widened to float64 in pieces.
-_WHOLE_VALUES, _PIECES = 1 << 19, 8
 
 
 class Kron(Primitive):
@@ -85,7 +84,9 @@ def _factor_gradient(gradient: Tensor, x: Tensor, factors: Tensor) -> Tensor:
     n = len(factors)
     if n <= _LEAF_ELEMENTS:
         return _from_gram(_gram(gradient, x), factors)
-    halves = (0, n // 2), (n // 2, n)
+    leaves = split_evenly(n, _LEAF_ELEMENTS)
+    middle = sum(leaves[: len(leaves) // 2])
+    halves = (0, middle), (middle, n)
     return torch.cat(
         [
             _factor_gradient(
@@ -102,30 +103,27 @@ def _gram(a: Tensor, b: Tensor) -> Tensor:
     """`Σ a[r, j, s] · conj(b[r, k, s])` in double precision: a 0-hop filter's gradient."""
     if not a.is_complex():
         # Factors of mixed signs cancel most of it, so even the products are in double precision.
-        count = _PIECES if a.numel() > _WHOLE_VALUES else 1
-        axis = 2 if a.shape[2] >= _PIECES else 0
-        pieces = zip(a.tensor_split(count, axis), b.tensor_split(count, axis), strict=True)
-        sums = [conv_weight_gradient(u.double(), v.double(), "difference", 0) for u, v in pieces]
-        return torch.cat(sums, -1).sum(-1)
+        return conv_weight_gradient(a, b, "difference", 0, True)[..., 0]
     parts = _gram(*(torch.cat([each.real, each.imag], 1) for each in (a, b)))
     (rr, ri), (ir, ii) = (half.chunk(2, 1) for half in parts.chunk(2))
     return torch.complex(rr + ii, ir - ri)
 
 
 def _from_gram(gram: Tensor, factors: Tensor) -> Tensor:
-    """Each entry of the Gram matrix, times its entries of the other factors, goes to its own."""
-    n, device = len(factors), gram.device
-    places = _places(n, device)
-    entries = factors.to(gram.dtype).conj().reshape(n, 4).gather(1, places)
-    others = entries.masked_fill(torch.eye(n, dtype=torch.bool, device=device)[..., None], 1)
-    terms = others.prod(1) * gram.reshape(-1)
-    return terms.gather(1, places.argsort(stable=True)).view(n, 2, 2, -1).sum(-1)
-
-
-def _places(n: int, device: torch.device) -> Tensor:
-    """`(n, 4^n)`: which of each factor's four entries is in each entry of their product."""
-    bits = torch.arange(2**n, device=device) >> torch.arange(n, device=device)[:, None] & 1
-    return bits[:, None, :].add(bits[:, :, None], alpha=2).view(n, -1)
+    """For each factor, the Gram matrix summed against the Kronecker product of all the others."""
+    n = len(factors)
+    entries = factors.to(gram.dtype).conj().reshape(n, 4).unbind()
+    # Each element's row and column become one axis of four. Lower elements come last.
+    rest = gram.reshape([2] * 2 * n).permute([axis for e in range(n) for axis in (e, n + e)])
+    gradients = []
+    for element in range(n):
+        if element:
+            rest = rest.reshape(-1, 4) @ entries[element - 1]
+        own = rest
+        for higher in entries[:element:-1]:
+            own = higher @ own.reshape(4, -1)
+        gradients.append(own)
+    return torch.stack(gradients).view(n, 2, 2)
 
 
 kron = register(Kron)

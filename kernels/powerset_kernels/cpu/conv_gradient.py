@@ -56,6 +56,7 @@ def weight_gradient_pass(
     slices: Int,
     *,
     tile: ConvTile,
+    stored: torch.dtype,
     shift: Shift,
     out_block: int,
     in_block: int,
@@ -63,13 +64,13 @@ def weight_gradient_pass(
     """Each part adds a fixed range of tiles to its own float64 sums, `part_size` after the last's.
 
     Those are `(out, in, lanes)` and then `(frequencies, out, in)`, padded to blocks. A task is one
-    of the `slices` of a part's output channels.
+    of the `slices` of a part's output channels. `stored` is the dtype of both inputs.
     """
     positions = Positions(tile, position_count, n, stride_bits)
     x_tile = Pointer.at(share.scratch, compute_dtype(tile.dtype))
-    source = Signal(Pointer.at(x, tile.dtype), x_tile, positions, in_channels, in_channels)
+    source = Signal(Pointer.at(x, stored), x_tile, positions, in_channels, in_channels)
     y_tile = source.at(in_channels, 0)
-    whole = Signal(Pointer.at(gradient, tile.dtype), y_tile, positions, out_channels, out_channels)
+    whole = Signal(Pointer.at(gradient, stored), y_tile, positions, out_channels, out_channels)
     inputs = _Panel(source, shift.fourier, in_block, whole.at(out_channels, 0))
     blocks = ceil_div(out_channels, out_block)
     matrix_size = inputs.padded_channels * blocks * out_block

@@ -53,7 +53,7 @@ class Signal(NamedTuple):
         """Copies a tile in, with zeros past the end of the batch."""
         tile = self.positions.tile
         for memory, scratch in self._runs(index):
-            scratch.store(memory.load(self._width))
+            scratch.store(memory.load(self._width).to(scratch.dtype))
         for channel in loop(0, self.channels):
             for column in loop(self.positions.rows(index) << tile.run_bits, tile.size, self._width):
                 self.at(channel, column).store(Vector.zeros(self.scratch.dtype, self._width))

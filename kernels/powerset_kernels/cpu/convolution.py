@@ -31,7 +31,7 @@ def conv(
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
     out_channels, in_channels, taps = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
-    plan = _plan(x, out_channels, shift, taps)
+    plan = _plan(x, x.dtype, out_channels, shift, taps)
     responses = conv_responses.responses(plan, weight, bias)
     operations = positions * _operations(in_channels, out_channels)
 
@@ -60,12 +60,15 @@ def conv(
 def conv_weight_gradient(
     gradient: torch.Tensor, x: torch.Tensor, out: torch.Tensor, shift: Shift
 ) -> None:
-    """The gradient of `conv` for its weight. Its long sums are in float64."""
+    """The gradient of `conv` for its weight. Its long sums are in float64.
+
+    Without hops, a float64 `out` makes the products float64 too.
+    """
     out_channels, in_channels, taps = out.shape
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = for_gradient(_plan(x, out_channels, shift, taps))
+    plan = for_gradient(_plan(x, out.dtype, out_channels, shift, taps))
     tiles = ceil_div(positions, plan.passes[0].tile.size)
     most = min(_MOST_PARTS, tiles, ceil_div(_MOST_SUMS, len(plan.taps) * math.prod(padded)))
     parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
@@ -77,9 +80,9 @@ def conv_weight_gradient(
     for tile, stride_bits, first_frequency in plan.passes:
         scratch = conv_gradient.scratch_values(tile, sum(padded))
         conv_gradient.weight_gradient_pass(
-            tile=tile, shift=shift, out_block=out_block, in_block=in_block
+            tile=tile, stored=x.dtype, shift=shift, out_block=out_block, in_block=in_block
         ).run(
-            (parts * slices, operations, scratch * compute_dtype(x.dtype).itemsize),
+            (parts * slices, operations, scratch * compute_dtype(out.dtype).itemsize),
             (gradient, x, sums),
             plan.lanes + first_frequency,
             sums.stride(0),
@@ -95,10 +98,12 @@ def conv_weight_gradient(
     conv_responses.tap_gradients(plan, sums, out)
 
 
-def _plan(x: torch.Tensor, out_channels: int, shift: Shift, taps: int) -> ConvPlan:
+def _plan(
+    x: torch.Tensor, dtype: torch.dtype, out_channels: int, shift: Shift, taps: int
+) -> ConvPlan:
     batch, in_channels, length = x.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
-    return plan_conv(*sizes, shift, x.dtype, hops=min(taps - 1, 1))
+    return plan_conv(*sizes, shift, dtype, hops=min(taps - 1, 1))
 
 
 def _slices(tasks: int, out_channels: int) -> int:

@@ -39,7 +39,7 @@ def weight_gradient(
     The shift is `PART`, plus `OTHER_PART` if there is one. It is also the sum of the outer products
     of `LEFT[i]` and `RIGHT[i]`, each of which costs a far element one product per pair of sets.
     """
-    DTYPE: tl.constexpr = x.dtype.element_ty
+    DTYPE: tl.constexpr = COMPUTE if COMPUTE.is_fp64() else x.dtype.element_ty
     IN_BLOCKS: tl.constexpr = (IN + IN_BLOCK - 1) // IN_BLOCK
     OUT_BLOCKS: tl.constexpr = (OUT + OUT_BLOCK - 1) // OUT_BLOCK
     STEP: tl.constexpr = TILE >> VECTOR_BITS
@@ -123,6 +123,7 @@ def _add_products(
     INTERLEAVED: tl.constexpr,
 ) -> tl.tensor:
     if len(partial.shape) == 3:
+        left, right = left.to(partial.dtype), right.to(partial.dtype)
         return tl.fma(left[:, None, :], right[None, :, :], partial)
     else:
         transposed = _interleaved(right) if INTERLEAVED else right.T

@@ -54,18 +54,20 @@ class _Layer(NamedTuple):
     in_channels: int
     out_channels: int
     matrix: Factor
+    stored: torch.dtype  # of the signals that it reads
     dtype: torch.dtype
     allows_tf32: bool
     gpu: device.Device  # last, so that equal devices can share a tuning key
 
     @classmethod
-    def of(cls, x: torch.Tensor, out_channels: int, shift: Shift, taps: int) -> "_Layer":
-        (_, in_channels, length), gpu = x.shape, device.of(x)
+    def of(cls, x: torch.Tensor, weight: torch.Tensor, shift: Shift) -> "_Layer":
+        """`weight` may be its gradient."""
+        (out_channels, in_channels, taps), dtype, gpu = weight.shape, weight.dtype, device.of(x)
         # This follows `torch.set_float32_matmul_precision`, and the newer switches too.
-        allows_tf32 = x.dtype == torch.float32 and gpu.is_nvidia
+        allows_tf32 = dtype == torch.float32 and gpu.is_nvidia
         allows_tf32 = allows_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        n, hops = ceil_log2(length), min(taps - 1, 1)
-        return cls(n, hops, in_channels, out_channels, shift.matrix, x.dtype, allows_tf32, gpu)
+        sizes = ceil_log2(x.shape[-1]), min(taps - 1, 1), in_channels, out_channels
+        return cls(*sizes, shift.matrix, x.dtype, dtype, allows_tf32, gpu)
 
     @property
     def taps(self) -> int:
@@ -103,10 +105,10 @@ class _Layer(NamedTuple):
     @property
     def outer_tile(self) -> int:
         """One vector of positions for each of 128 threads."""
-        return 128 * device.VECTOR_BYTES // self.dtype.itemsize
+        return 128 * device.VECTOR_BYTES // self.stored.itemsize
 
     def launch(self, kernel: Any, config: Config, programs: int, size: int, **more: Any) -> Launch:
-        vector_bits = device.vector_bits(self.dtype, 1 << self.n)
+        vector_bits = device.vector_bits(self.stored, 1 << self.n)
         return Launch(
             kernel,
             self.gpu,
@@ -138,7 +140,7 @@ def conv(
     relu: bool,
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
-    layer = _Layer.of(x, weight.shape[0], shift, weight.shape[2])
+    layer = _Layer.of(x, weight, shift)
     taps = weight.permute(2, 0, 1).contiguous()
     bias = None if bias is None else bias.contiguous()
 
@@ -151,8 +153,11 @@ def conv(
 def conv_weight_gradient(
     gradient: torch.Tensor, x: torch.Tensor, out: torch.Tensor, shift: Shift
 ) -> None:
-    """The gradient of `conv` for its weight. Its long sums are in float64."""
-    layer = _Layer.of(x, len(out), shift, out.shape[2])
+    """The gradient of `conv` for its weight. Its long sums are in float64.
+
+    Without hops, a float64 `out` makes the products float64 too.
+    """
+    layer = _Layer.of(x, out, shift)
 
     def run(config: Config, size: int) -> torch.Tensor:
         parts, launch = _gradient_launch(layer, config, size)
