@@ -78,3 +78,10 @@ def test_bad_input(call, message):
 def test_the_patterns_of_large_integers_are_exact():
     w = torch.tensor([0, 2**53 + 1, -3, 2**62])
     assert tp.hypergraph.vertex_patterns(w).tolist() == [[0, 2**53 + 1, 2**62], [0, -3, 2**62]]
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_template_is_found_on_any_scale(scale):
+    template = scale * torch.rand(16, dtype=torch.float64)
+    relabelled = tp.permute_elements(template, [2, 0, 3, 1])
+    assert torch.equal(tp.hypergraph.align(relabelled, template), template)

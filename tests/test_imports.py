@@ -12,7 +12,7 @@ LAYERS = [
     {"public functions"},
     {"distributed"},
     {"ops"},
-    {"_shifts", "_taps", "_checks", "_capacity", "_contract", "_wrapping"},
+    {"_shifts", "_taps", "_checks", "_capacity", "_contract", "_scaling", "_wrapping"},
     {"cpu", "gpu"},
     {"shared by the kernels"},
 ]

@@ -19,6 +19,12 @@ def test_a_filter_that_responds_to_nothing_has_no_pattern():
     assert tp.matched_pattern(torch.tensor([1.0, -1.0]), []).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_pattern_has_norm_one_on_any_scale(scale):
+    h = scale * torch.tensor([1, 4, 2, 0], dtype=torch.float64)
+    assert tp.matched_pattern(h, [0]).tolist() == pytest.approx([0.8, 0.6, 0, 0])
+
+
 @pytest.mark.parametrize("hops", [1, 2])
 def test_a_layers_patterns_are_the_directions_of_its_gradients(hops):
     layer = tp.nn.PowersetConv(2, 3, n=4, hops=hops, shift="union")

@@ -27,7 +27,7 @@ def neighborhood_conv(
     """
     check_layer("neighborhood_conv", x, "weight", weight, bias)
     neighbors = _checked_neighbors(x, neighbors, weight.shape[2])
-    if not len(neighbors):  # one tap that no vertex uses
+    if not weight.shape[2]:  # one tap that no vertex uses
         neighbors, weight = pad(neighbors, (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
     # Each block of vertices is a signal, with each tap's neighbours as further channels.
     table, count = _in_blocks(neighbors), neighbors.shape[1]
@@ -64,7 +64,7 @@ def _checked_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> Tensor:
     call = "neighborhood_conv"
     _checks.indices(call, "neighbors", neighbors)
     _checks.same_device(call, x, "neighbors", neighbors)
-    if neighbors.ndim != 2 or len(neighbors) != taps:
+    if neighbors.ndim != 2 or neighbors.shape[0] != taps:
         raise ValueError(
             f"{call}: neighbors has shape {tuple(neighbors.shape)}, but needs ({taps}, vertices): "
             "a row for each tap of weight"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _checks
+from triton_powerset._scaling import within_one
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset._subsets import subset_index
 from triton_powerset.ops.transform import transform
@@ -35,5 +36,8 @@ def strongest_input(
     row = h
     for factor, elements in (((1, a), (0, b)), 2**n - 1 - present), (((0, c), (1, d)), present):
         row = transform(row, factor, h.ndim - 1, elements, 1.0, torch.float64)
+    if h.dtype == torch.float64:
+        row = within_one(row, axes)
     norm = torch.linalg.vector_norm(row, dim=axes, keepdim=True)
-    return (row / norm.masked_fill(norm == 0, 1)).to(h.dtype)
+    # The gradient of a product takes half the time of a quotient's.
+    return (row * norm.masked_fill(norm == 0, 1).reciprocal()).to(h.dtype)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from triton_powerset._scaling import within_one
 from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import Signal, hadamard
 from triton_powerset.games._game import Game
@@ -56,9 +57,7 @@ def energy_by_order(v: Signal) -> Signal:
     game = Game.of("energy_by_order", v)
     centered = game.centered()
     if game.v.dtype == torch.float64:
-        # The shares do not depend on the scale, and on this one the squares stay in range.
-        largest = centered.detach().abs().amax(-1, keepdim=True)
-        centered = centered / largest.masked_fill(largest == 0, 1)
+        centered = within_one(centered, (-1,))
     spectrum = hadamard(centered, out=reusable(centered))
     energies = torch.nn.functional.pad(reduce_by_size(spectrum.square(), "sum")[..., 1:], (1, 0))
     total = energies.sum(-1, keepdim=True)

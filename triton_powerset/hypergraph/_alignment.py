@@ -102,6 +102,11 @@ def _assigned(patterns: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The least squared distance is the largest sum of inner products."""
     from scipy.optimize import linear_sum_assignment
 
+    # A power of two keeps the products in range, and leaves their ties as they are.
+    patterns, targets = (
+        np.ldexp(each, -np.frexp(abs(each).max((1, 2), keepdims=True, initial=0))[1])
+        for each in (patterns, targets)
+    )
     orders = np.empty(patterns.shape[:2], np.int64)
     for order, own, gains in zip(orders, patterns, targets @ patterns.swapaxes(1, 2), strict=True):
         best = linear_sum_assignment(gains, maximize=True)[1]

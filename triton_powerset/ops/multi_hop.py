@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from itertools import accumulate, combinations
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -32,8 +32,8 @@ _SIGNAL_COST, _RESPONSE_COST = 64, 128
 class _Union(NamedTuple):
     widths: list[int]  # of all groups, from the lowest element up
     groups: tuple[int, ...]
-    taps: Any  # an index into the weight's last axis
-    subsets: Any  # the same taps as subsets of this union
+    taps: Tensor | None  # an index into the weight's last axis, or None for all of it
+    subsets: Tensor | None  # the same taps as subsets of this union
 
     @property
     def bits(self) -> int:
@@ -65,9 +65,9 @@ def conv(
     for union in _unions(x, len(weight), hops):
         spectrum = _spectrum(kernels, x, union, shift, shift.fourier)
         for channels in _channel_slices(len(weight), spectrum):
-            taps = weight[channels][..., union.taps].to(spectrum.dtype)
-            response = spectrum.new_zeros(len(taps), *spectrum.shape[1:])
-            response[..., union.subsets] = taps
+            taps = weight[channels]
+            response = spectrum.new_zeros(taps.shape[0], *spectrum.shape[1:])
+            _move(taps, union.taps, response, union.subsets)
             _transform(kernels, response, shift.response, shift.inverse_scale**union.bits)
             product = _product(kernels, spectrum, response.transpose(0, 1))
             destination = union.view(total[:, channels])
@@ -88,7 +88,16 @@ def weight_gradient(
             _transform(
                 kernels, response, transposed(shift.response), shift.inverse_scale**union.bits
             )
-            out[channels][..., union.taps] = response[..., union.subsets].to(out.dtype)
+            _move(response, union.subsets, out[channels], union.taps)
+
+
+def _move(source: Tensor, picks: Tensor | None, out: Tensor, places: Tensor | None) -> None:
+    """`out[..., places] = source[..., picks]`, in a third of the time."""
+    if picks is None or places is None:
+        out.copy_(source)
+        return
+    shape = *source.shape[:2], -1
+    out.scatter_(2, places.expand(shape), source.gather(2, picks.expand(shape)).to(out.dtype))
 
 
 def _spectrum(
@@ -112,22 +121,27 @@ def _product(kernels: ModuleType, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _channel_slices(out_channels: int, spectrum: Tensor) -> Iterator[slice]:
-    step = max(_RESPONSE_VALUES // spectrum[0].numel(), 1)
+    step = max(_RESPONSE_VALUES // math.prod(spectrum.shape[1:]), 1)
     return (slice(first, first + step) for first in range(0, out_channels, step))
 
 
 def _unions(x: Tensor, out_channels: int, hops: int) -> list[_Union]:
-    batch, in_channels, length = x.shape
+    if hops >= (n := ceil_log2(x.shape[2])):
+        return [_Union([n], (0,), None, None)]
+    return _plan(n, hops, _group_count(x.shape, out_channels, hops), x.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _group_count(shape: torch.Size, out_channels: int, hops: int) -> int:
+    batch, in_channels, length = shape
     n, pairs = ceil_log2(length), in_channels * out_channels
-    if hops >= n:
-        return [_Union([n], (0,), slice(None), slice(None))]
 
     def cost(count: int) -> int:
         signals = batch * length * (pairs + _SIGNAL_COST * (in_channels + out_channels))
         response = _RESPONSE_COST * pairs << sum(split_into(n, count)[:hops])
         return math.comb(count, hops) * (signals + response)
 
-    return _plan(n, hops, min(range(hops, n + 1), key=cost), x.device)
+    return min(range(hops, n + 1), key=cost)
 
 
 # Never evicted, because a captured graph may hold the addresses.
