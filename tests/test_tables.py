@@ -22,6 +22,20 @@ def test_rows_in_any_order(form):
     assert torch.equal(tp.from_table(flags, signal[0, order].tolist()), signal[0])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "wrong"),
+    [(np.uint8, 2), (np.uint64, 2**64 - 1), (np.int64, -(2**63)), (np.float16, 0.5)]
+    + [(np.float64, value) for value in (1e-300, 1 + 1e-15, 2, math.inf, math.nan)],
+)
+def test_a_wrong_flag_in_the_last_row_of_a_long_table(dtype, wrong):
+    sets = torch.arange(2**15)
+    flags = tp.membership(sets, 15).numpy().astype(dtype)
+    assert torch.equal(tp.from_table(flags, sets), sets)
+    flags[-1, 3] = wrong
+    with pytest.raises(ValueError, match=r"1 entries do not, such as .* in row 32767, column 3"):
+        tp.from_table(flags, sets)
+
+
 @pytest.mark.parametrize("options", [{}, {"dtype_backend": "numpy_nullable"}])
 def test_data_frames_with_mixed_columns_and_empty_cells(options):
     pandas = pytest.importorskip("pandas")

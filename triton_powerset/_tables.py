@@ -9,6 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from triton_powerset import _arrays, _capacity, _checks
+from triton_powerset._operands import out_of_range
 from triton_powerset._scatter import scattered
 from triton_powerset._subsets import flags_of, subset_elements
 
@@ -77,16 +78,19 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def _indices(flags: Tensor) -> Tensor:
-    present = flags.bool()
-    if not torch.equal(present.to(flags.dtype), flags):
-        wrong = present.to(flags.dtype) != flags
-        row, column = wrong.nonzero()[0].tolist()
-        raise ValueError(
-            f"from_table: membership must hold only 0 and 1, but {int(wrong.sum())} entries do "
-            f"not, such as {flags[row, column].item()} in row {row}, column {column}"
-        )
-    bits = 1 << torch.arange(flags.shape[1], device=flags.device)
-    return torch.cat([(rows * bits).sum(1) for rows in present.split(_ROWS_AT_A_TIME)])
+    bits, sets = 1 << torch.arange(flags.shape[1], device=flags.device), []
+    for rows in flags.split(_ROWS_AT_A_TIME):  # which stay in cache between the steps
+        whole = rows.long()
+        is_rounded = rows.is_floating_point() and not torch.equal(whole.to(rows.dtype), rows)
+        if is_rounded or out_of_range(whole, 0, 2) is not None:
+            wrong = (flags != 0) & (flags != 1)
+            row, column = wrong.nonzero()[0].tolist()
+            raise ValueError(
+                f"from_table: membership must hold only 0 and 1, but {int(wrong.sum())} entries "
+                f"do not, such as {flags[row, column].item()} in row {row}, column {column}"
+            )
+        sets.append((whole * bits).sum(1))
+    return torch.cat(sets)
 
 
 def _check_rows(sets: Tensor, table: Tensor, n: int, fill: Any, repeats: str | None) -> None:
