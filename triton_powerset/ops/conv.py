@@ -86,7 +86,7 @@ class Conv(Primitive):
 
 
 class ConvWeightGradient(Primitive):
-    """`precise` takes float32 without hops, and gives float64 products and a float64 result."""
+    """`precise` gives float64 products and result. It needs float32 or float64, and no hops."""
 
     schema = (
         "conv_weight_gradient(Tensor gradient, Tensor x, str shift, int hops, bool precise=False)"
