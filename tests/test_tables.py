@@ -68,11 +68,17 @@ def test_a_fill_is_kept_whole_and_a_nan_leaves_its_repeats_alone():
     assert tp.from_table(np.empty((0, 1)), [], fill=4).tolist() == [4, 4]
 
 
+def test_infinities_of_both_signs_and_large_integers_are_values_like_any_other():
+    for values in [math.inf, -math.inf], [2**62 + 1, -3]:
+        assert tp.from_table([[1], [0]], values).tolist() == values[::-1]
+
+
 def test_values_get_gradients():
     values = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(
         lambda v: tp.from_table(FLAGS, v, fill=0, repeats="mean"), values
     )
+    assert torch.autograd.gradcheck(lambda v: tp.from_table([[1], [0]], v[:2]), values)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +88,9 @@ def test_values_get_gradients():
         (FLAGS, [1] * 5, r"1 of 4 subsets have no row, such as the subset \(0, 1\): pass fill="),
         ([[0], [1]], [1, math.nan], r"1 values are NaN, such as the subset \(0,\)"),
         ([[1] * 50], [1], f"{2**50 - 1} of {2**50} subsets have no row"),
+        ([[1], [1]], [1, 2], "1 subsets have several rows"),
+        ([[1], [1]], [1.0, 2.0], "1 of 2 subsets have no row"),
+        ([[1], [1]], [[], []], "1 of 2 subsets have no row"),
         ([[0], [-1]], [1, 2], "1 entries do not, such as -1 in row 1, column 0"),
         ([[0], [1]], [1, 2, 3], r"need \(rows, n\) and \(rows, \.\.\.\)"),
         ([[0] * 70], [1], "n is 70"),

@@ -6,9 +6,11 @@ from torch import Tensor
 
 from triton_powerset._checks import MOST_ELEMENTS
 
+_ALWAYS_FREE = 1 << 24  # bytes, for which asking the system would take longer than the work
 
-def addressable(call: str, n: int) -> None:
-    if n > MOST_ELEMENTS:
+
+def addressable(call: str, n: int, most: int = MOST_ELEMENTS) -> None:
+    if n > most:
         raise ValueError(f"{call}: n is {n}, but a signal has 2^n values, which no memory holds")
 
 
@@ -28,7 +30,7 @@ def signals_fit(
 
 def memory(call: str, purpose: str, size: float, device: torch.device | None = None) -> None:
     """Refuses a request at once, where the allocation would end with the process killed."""
-    if reason := shortage(size, device):
+    if size > _ALWAYS_FREE and (reason := shortage(size, device)):
         raise ValueError(f"{call}: holding {purpose} {reason}")
 
 

@@ -95,5 +95,6 @@ def out_of_range(indices: Tensor, start: int, stop: int) -> int | None:
     """One such index, of indices that are readable."""
     if not indices.numel():
         return None
-    least, most = map(int, indices.long().aminmax())
+    is_unordered = indices.dtype in (torch.uint16, torch.uint32, torch.uint64)  # for torch
+    least, most = map(int, (indices.long() if is_unordered else indices).aminmax())
     return least if least < start else most if most >= stop else None

@@ -16,6 +16,7 @@ from triton_powerset._subsets import flags_of, subset_elements
 Repeats = Literal["mean", "sum", "max", "min", "first", "last"]
 
 _ROWS_AT_A_TIME = 1 << 14
+_FLOAT64_BITS = 53
 
 
 def from_table(
@@ -41,22 +42,19 @@ def from_table(
             f"{tuple(table.shape)}, but they need (rows, n) and (rows, ...)"
         )
     n, count = flags.shape[1], math.prod(table.shape[1:])
-    _capacity.addressable("from_table", n)
-    sets = _indices(flags).to(table.device)
-    is_complete = len(sets) == 2**n and not table.isnan().any() and _are_distinct(sets)
-    if not is_complete:
-        _check_rows(sets, table, n, fill, repeats)
+    _capacity.addressable("from_table", n, _FLOAT64_BITS)
+    sets = _indices(flags.detach()).to(table.device)
     if fill is not None:
         fill = _checks.real("from_table", "fill", fill.item() if isinstance(fill, Tensor) else fill)
     table = table.to(_result_dtype(table.dtype, fill or 0.0, repeats))
+    if len(sets) == 2**n and (whole := _if_complete(sets, table)) is not None:
+        return whole
+    _check_rows(sets, table, n, fill, repeats)
     _capacity.signals_fit("from_table", count, n, 8, table.device)
     signals = table.new_empty(count, 2**n)
     for index, column in enumerate(table.reshape(len(table), count).T):
-        if is_complete:
-            signals[index].index_copy_(0, sets, column)
-        else:
-            known = ~column.isnan()
-            signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
+        known = ~column.isnan()
+        signals[index] = scattered(sets[known], column[known], n, repeats or "first", fill or 0)
     return signals.view(*table.shape[1:], 2**n)
 
 
@@ -68,9 +66,16 @@ def _result_dtype(dtype: torch.dtype, fill: float, repeats: str | None) -> torch
     return torch.int64 if is_whole else torch.float64
 
 
-def _are_distinct(sets: Tensor) -> bool:
-    """For as many sets as there are in all."""
-    return bool(torch.zeros_like(sets, dtype=torch.bool).index_fill_(0, sets, True).all())
+def _if_complete(sets: Tensor, table: Tensor) -> Tensor | None:
+    """From as many rows as there are subsets. None if a subset may be left without a value."""
+    _capacity.memory("from_table", "the signals", table.nbytes, table.device)
+    columns = table.movedim(0, -1)
+    if table.is_floating_point() and table.numel():
+        signals = columns.new_full(columns.shape, math.nan)
+        signals.scatter_(-1, sets.expand_as(columns), columns)
+        return None if math.isnan(signals.detach().sum()) else signals
+    order = _if_complete(sets, torch.arange(len(sets), dtype=torch.float64, device=sets.device))
+    return None if order is None else columns.index_select(-1, order.long())
 
 
 def _differ(first: Any, second: Any) -> bool:
@@ -78,18 +83,19 @@ def _differ(first: Any, second: Any) -> bool:
 
 
 def _indices(flags: Tensor) -> Tensor:
-    bits, sets = 1 << torch.arange(flags.shape[1], device=flags.device), []
+    bits = flags.new_tensor([2**element for element in range(flags.shape[1])], dtype=torch.float64)
+    sets = []
     for rows in flags.split(_ROWS_AT_A_TIME):  # which stay in cache between the steps
-        whole = rows.long()
-        is_rounded = rows.is_floating_point() and not torch.equal(whole.to(rows.dtype), rows)
-        if is_rounded or out_of_range(whole, 0, 2) is not None:
+        numbers = _as_numbers(rows, torch.float64)
+        is_fraction = rows.is_floating_point() and numbers.frac().count_nonzero()
+        if is_fraction or out_of_range(numbers, 0, 2) is not None:
             wrong = (flags != 0) & (flags != 1)
             row, column = wrong.nonzero()[0].tolist()
             raise ValueError(
                 f"from_table: membership must hold only 0 and 1, but {int(wrong.sum())} entries "
                 f"do not, such as {flags[row, column].item()} in row {row}, column {column}"
             )
-        sets.append((whole * bits).sum(1))
+        sets.append((numbers @ bits).long())
     return torch.cat(sets)
 
 
@@ -138,14 +144,20 @@ def tabulate(
     parts: list[Tensor] = []
     with tqdm(total=2**n, unit="subset", leave=False, disable=None if progress else True) as bar:
         for start in range(0, 2**n, batch_size):
-            sets = torch.arange(start, min(start + batch_size, 2**n), device=device)
-            flags = flags_of(sets, n).to(dtype or torch.bool)
-            values = _arrays.table("tabulate", "the result of fn", fn(flags))
-            needed = len(sets), *(parts[0].shape[:-1] if parts else values.shape[1:])
+            rows = min(batch_size, 2**n - start)
+            flags = flags_of(torch.arange(start, start + rows, device=device), n)
+            values = fn(_as_numbers(flags, dtype) if dtype else flags)
+            values = _arrays.table("tabulate", "the result of fn", values)
+            needed = rows, *(parts[0].shape[:-1] if parts else values.shape[1:])
             _checks.shape("tabulate", "the result of fn", values, needed, "a row for each subset")
             if not parts:  # the parts and the whole are held at once
-                _capacity.signals_fit("tabulate", 2, n, values[0].nbytes, values.device)
+                _capacity.signals_fit("tabulate", 2, n, values.nbytes // rows, values.device)
             # A copy, because `fn` may fill the same buffer again.
-            parts.append(values.movedim(0, -1).clone())
-            bar.update(len(sets))
+            parts.append(values.clone().movedim(0, -1))
+            bar.update(rows)
     return torch.cat(parts, -1)
+
+
+def _as_numbers(flags: Tensor, dtype: torch.dtype) -> Tensor:
+    """Torch converts bytes four times as fast as bools."""
+    return (flags.view(torch.uint8) if flags.dtype == torch.bool else flags).to(dtype)
