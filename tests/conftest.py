@@ -27,7 +27,8 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def _seeded_and_restored():
     torch.manual_seed(0)
-    replay.known.clear()  # a recording would keep the plans of an earlier test
+    for recordings in replay.known, replay.latest:  # they would keep the plans of an earlier test
+        recordings.clear()
     threads = torch.get_num_threads()
     yield
     torch.set_default_dtype(torch.float32)

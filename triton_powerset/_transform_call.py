@@ -38,15 +38,20 @@ def apply_factor(
     """`float_dtype` is the dtype of a scaled transform of integers."""
     key = None
     is_usual = type(x) is Tensor and (out is None or out is x) and type(dim) is int
-    if is_usual and elements is None and not (is_dynamo_compiling() or x.requires_grad):
-        # What `replayable` does, in less time and in place too.
-        key = factor, x.numel(), x.dtype, dim, scale, element_scale, out is None
+    if is_usual and elements is None and not is_dynamo_compiling():
+        # What `replayable` does, in less time and in place too. Even a key takes too long.
+        options = factor, dim, scale, element_scale, out is None
+        latest_options, latest = replay.latest[call]
+        if options == latest_options and (result := latest(x)) is not None:
+            return result
+        key = None if x.requires_grad else (options, x.numel(), x.dtype)
         for recorded in replay.known.get(key, ()):
             if (result := recorded(x)) is not None:
+                replay.latest[call] = options, recorded
                 return result
     if isinstance(x, np.ndarray):
-        options = factor, scale, element_scale, elements, name
-        return _on_arrays(apply_factor, call, name, x, dim, out, *options)
+        others = factor, scale, element_scale, elements, name
+        return _on_arrays(apply_factor, call, name, x, dim, out, *others)
     n, dim = _subset_axis(call, name, x, dim)
     mask = None
     if elements is not None:

@@ -4,6 +4,7 @@ Their kernels can take less than a microsecond, so checks and plans would be nea
 A call that does nothing but launch kernels is recorded, and replayed for tensors of that layout.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ _MOST_KEYS = 1024
 _MOST_LAYOUTS = 8  # for one key
 _SCALARS = {int, str, bool, float, type(None), range}
 known: dict[Hashable, list[Replay]] = {}
+# For each transform, the options and the replay that served last.
+latest: dict[str, tuple[Any, Replay]] = defaultdict(lambda: (None, _never))
 
 
 def replayable(function: Function) -> Function:

@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.staging import Int, current_builder
+from powerset_kernels.cpu.staging import Int, as_int, current_builder
 
-_SIGNATURE = numba.void(numba.int64, numba.int64, numba.int64)
+_SIGNATURE = numba.int64(numba.int64, numba.int64, numba.int64)
 # Numba notices edits only to the file that defines a function, so names carry a hash of the rest.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _SOURCE_HASH = hashlib.sha256(_SOURCES).hexdigest()
@@ -21,17 +21,17 @@ _SOURCE_HASH = hashlib.sha256(_SOURCES).hexdigest()
 _body: Any = None  # each copy of `_entry` has its own
 
 
-def _entry(begin: int, end: int, arguments: int) -> None:
-    _body(begin, end, arguments)
+def _entry(begin: int, end: int, arguments: int) -> int:
+    return _body(begin, end, arguments)
 
 
-def compile_entry(name: str, variant: str, emit: Callable[[Int, Int, Int], None]) -> Any:
+def compile_entry(name: str, variant: str, emit: Callable[[Int, Int, Int], Int | None]) -> Any:
     """The `numba.cfunc` of three integers whose code `emit` writes."""
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         token = current_builder.set(builder)
         try:
-            emit(*map(Int, values))
+            return (emit(*map(Int, values)) or as_int(0)).ir
         finally:
             current_builder.reset(token)
 

@@ -60,6 +60,9 @@ class Pointer:
     def load_int(self) -> Int:
         return Int(builder().load(self.ir))
 
+    def store_int(self, value: Int) -> None:
+        builder().store(value.ir, self.ir)
+
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffle([0] * lanes)
 

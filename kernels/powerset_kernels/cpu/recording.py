@@ -1,21 +1,20 @@
 """The launches of one call, kept so that they can run again on other tensors."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from torch import Tensor
 
-# A function of tensors' addresses.
-Run = Callable[..., None]
+from powerset_kernels.cpu.player import Launch, Run, in_turn
+
 # A recording keeps tensors alive, so that each address names one. Past this size it gives up.
 _MOST_BYTES = 1 << 26
 
 
 @dataclass
 class Recording:
-    launches: list[tuple[Run, Sequence[Tensor]]] = field(default_factory=list)
+    launches: list[tuple[Launch, Sequence[Tensor]]] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # all that were prepared
     _sizes: dict[int, int] = field(default_factory=dict)  # by address
 
@@ -26,8 +25,8 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
 
-    def add_launch(self, run: Run, tensors: Sequence[Tensor]) -> None:
-        self.launches.append((run, tensors))
+    def add_launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        self.launches.append((launch, tensors))
         self._count(tensors)
 
     def add_output(self, output: Tensor) -> None:
@@ -46,28 +45,7 @@ class Recording:
         picks = [[places.get(t.data_ptr(), -1) for t in used] for _, used in self.launches]
         if {place for pick in picks for place in pick} != set(range(len(tensors))):
             return None
-        steps = [(run, pick) for (run, _), pick in zip(self.launches, picks, strict=True)]
-        return _in_turn(steps, len(tensors))
-
-
-def _in_turn(steps: list[tuple[Run, list[int]]], count: int) -> Run:
-    (first, pick), *later = steps
-    if not later and pick == list(range(count)):
-        return first
-    if not later and pick == [0, 0]:
-        return lambda address: first(address, address)
-    getters = [(run, _getter(pick)) for run, pick in steps]
-
-    def run_all(*addresses: int) -> None:
-        for run, getter in getters:
-            run(*getter(addresses))
-
-    return run_all
-
-
-def _getter(pick: list[int]) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
-    """For a single place, `itemgetter` would give no tuple."""
-    return operator.itemgetter(*pick if len(pick) > 1 else [slice(pick[0], pick[0] + 1)])
+        return in_turn([launch for launch, _ in self.launches], picks)
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)

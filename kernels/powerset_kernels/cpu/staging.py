@@ -115,3 +115,17 @@ def call_intrinsic(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder().module, signature, f"llvm.{name}")
     return builder().call(function, arguments)
+
+
+def call(function: Int | str, *arguments: Index) -> Int:
+    """A C function of integers or pointers, by its address or its name."""
+    signature = ir.FunctionType(INT, [INT] * len(arguments))
+    if isinstance(function, str):
+        callee = cgutils.get_or_insert_function(builder().module, signature, function)
+    else:
+        callee = builder().inttoptr(function.ir, signature.as_pointer())
+    return Int(builder().call(callee, [as_int(argument).ir for argument in arguments]))
+
+
+def stack_memory(words: int) -> Int:
+    return Int(builder().ptrtoint(cgutils.alloca_once(builder(), INT, words), INT))
