@@ -1,10 +1,13 @@
 """The ops under each of PyTorch's transforms, beside the reference under the same transform."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import triton_powerset as tp
+from triton_powerset._shifts import SHIFTS
 
 
 def games(module):
@@ -146,6 +149,25 @@ def test_elements_as_arguments_of_a_compiled_function():
         assert torch.equal(
             compiled(torch.arange(16.0), elements), tp.merge_pool(torch.arange(16.0), elements)
         )
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [tp.max_pool, tp.avg_pool, *(partial(tp.spectral_pool, shift=shift) for shift in SHIFTS)],
+)
+def test_a_compiler_may_fuse_a_pooling_that_needs_no_gradient(pool):
+    torch.compiler.reset()
+    graphs, x = [], torch.randn(64, 3, 2).permute(2, 1, 0)
+    x[0, 0, :2], x[1, 1, 16:18] = torch.nan, torch.inf
+    compiled = torch.compile(
+        lambda x: pool(x, 4), fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    for signal in x, x[:0], x.half(), x.clone().requires_grad_():
+        expected = pool(signal, 4)
+        torch.testing.assert_close(
+            compiled(signal), expected, rtol=0, atol=0, equal_nan=True, check_stride=len(signal) > 0
+        )
+    assert ["triton_powerset" in graph.code for graph in graphs] == [False, False, True, True]
 
 
 def test_gradients_through_vmap(case):

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_dynamo_compiling
 
 from triton_powerset._checks import is_distributed
 from triton_powerset.ops import modes, replay, sharding
@@ -22,6 +23,7 @@ from triton_powerset.ops.modes import any_requires_grad, are_ordinary, hidden_fr
 Gradients = Sequence[Tensor | None]
 Axes = Sequence[Any]  # the vmapped axis of each argument, or None
 Kept = tuple[Sequence[Tensor | None], Sequence[Any]]  # tensors, and other values
+State = tuple[Any, bool, bool]  # the dispatch keys, and both grad modes
 
 _LIBRARY = torch.library.Library("triton_powerset", "DEF")
 
@@ -46,11 +48,14 @@ class Primitive:
     jvp: ClassVar[Callable[..., Tensor]]
     # (axes, *arguments) -> the result with the vmapped axis first, or None to loop over it
     vmap: ClassVar[Callable[..., Tensor | None]] = staticmethod(lambda axes, *given: None)
+    # (*arguments) -> the result by torch's own ops, where a compiler gains by fusing it, or None
+    fusable: ClassVar[Callable[..., Tensor | None]] = staticmethod(lambda *given: None)
 
 
 def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
     name, parameters = primitive.schema.partition(" ->")[0].split("(")
     tensor_count = parameters.count("Tensor")
+    fusable = primitive.fusable
 
     def compute(*arguments: Any) -> Tensor:
         kernels: ModuleType = kernels_for(arguments[0])
@@ -76,20 +81,23 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
         if modes.may_differentiate(*arguments):
             state = keyset, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
             with enable_single_level_autograd_function():
-                return record(state, *arguments)
+                return record((state, arguments[tensor_count:]), *arguments[:tensor_count])
         if are_ordinary(arguments[:tensor_count]):
             return dispatched(*arguments)
         return _below_autograd(op, keyset, arguments)
 
     def call(*arguments: Any) -> Tensor:
         if not are_ordinary(tensors := arguments[:tensor_count]):
-            return (sharding.rule(name) if is_distributed(arguments[0]) else op)(*arguments)
+            if is_distributed(arguments[0]):
+                return sharding.rule(name)(*arguments)
+            fused = fusable(*arguments) if is_dynamo_compiling() else None
+            return op(*arguments) if fused is None else fused
         if not (torch.is_grad_enabled() and any_requires_grad(*tensors)):
             return run(*arguments)
         # Around inference mode, the dispatcher decides whether autograd sees the call.
         if torch.is_inference_mode_enabled() or arguments[0].is_inference():
             return op(*arguments)
-        return record(None, *arguments)
+        return record((None, arguments[tensor_count:]), *tensors)
 
     run = hidden_from_dynamo(replay.of_primitive(compute, tensor_count))
     record = _node(primitive, run, tensor_count).apply
@@ -154,32 +162,34 @@ def _below_autograd(op: Any, keyset: Any, arguments: Sequence[Any]) -> Any:
 
 def _node(primitive: type[Primitive], run: Callable[..., Tensor], tensor_count: int) -> Any:
     keep = primitive.keep or (lambda _, *given: (given[:tensor_count], given[tensor_count:]))
+    nothing = (None,) * (1 + tensor_count)
 
     @hidden_from_dynamo
-    def forward(ctx: Any, state: tuple[Any, bool, bool] | None, *arguments: Any) -> Tensor:
-        """`state` is None for a call that has skipped the dispatcher."""
-        if state is None:
-            result = run(*arguments)
+    def forward(ctx: Any, others: tuple[State | None, Any], *tensors: Tensor | None) -> Tensor:
+        """Torch inspects each argument, so all but the tensors are one."""
+        state, options = others
+        if state is None:  # the call has skipped the dispatcher
+            result = run(*tensors, *options)
         else:
             keyset, grad_mode, forward_mode = state
             # Outer levels of `torch.func` record their own nodes below this one.
             with torch.set_grad_enabled(grad_mode), forward_ad._set_fwd_grad_enabled(forward_mode):
-                result = _below_autograd(primitive.op, keyset, arguments)
-            arguments = _with_tuples(arguments)
-        tensors, ctx.constants = keep(result, *arguments)
-        if tensors:
-            ctx.save_for_backward(*tensors)
+                result = _below_autograd(primitive.op, keyset, (*tensors, *options))
+            options = _with_tuples(options)
+        kept, ctx.constants = keep(result, *tensors, *options)
+        if kept:
+            ctx.save_for_backward(*kept)
             if state:
-                ctx.save_for_forward(*tensors)
+                ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
         return result
 
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        needed = ctx.needs_input_grad[1:]
         if gradient is None:
-            return None, *[None] * len(needed)
+            return nothing
+        needed = ctx.needs_input_grad[1:]
         gradients = primitive.backward(gradient, needed, *ctx.saved_tensors, *ctx.constants)
-        return None, *gradients, *[None] * (len(needed) - len(gradients))
+        return None, *gradients, *nothing[1 + len(gradients) :]
 
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         # Outer levels differentiate this rule; the current level must not.
@@ -192,4 +202,6 @@ def _node(primitive: type[Primitive], run: Callable[..., Tensor], tensor_count: 
 
     rules = {"forward": forward, "backward": backward, "jvp": jvp}
     rules["_compiled_autograd_key"] = torch.autograd.Function._compiled_autograd_key
-    return type(primitive.__name__, (_SingleLevelFunction,), rules)
+    node: Any = type(primitive.__name__, (_SingleLevelFunction,), rules)
+    node._backward_cls.apply = backward  # which torch would look up anew in every call
+    return node

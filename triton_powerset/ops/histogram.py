@@ -59,7 +59,7 @@ class BumpMeans(Primitive):
 
     @staticmethod
     def jvp(tangents: Gradients, *kept: Any) -> Tensor:
-        (of_x, of_centers, of_widths, of_weights, _), (*bumps, weights, terms) = tangents, kept
+        (of_x, of_centers, of_widths, of_weights), (*bumps, weights, terms) = tangents, kept
         parts = []
         if of_x is not None:
             parts.append(bump_means(*bumps, _times(of_x, weights), _by("x", terms)))
@@ -97,7 +97,7 @@ class BumpSeries(Primitive):
 
     @staticmethod
     def jvp(tangents: Gradients, *kept: Any) -> Tensor:
-        (of_x, of_centers, of_widths, of_series, _), (*bumps, series, terms) = tangents, kept
+        (of_x, of_centers, of_widths, of_series), (*bumps, series, terms) = tangents, kept
         parts = []
         if of_x is not None:
             parts.append(of_x * bump_series(*bumps, series, _by("x", terms)))

@@ -1,6 +1,6 @@
 """Poolings and permutations along the last axis, and their transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -68,6 +68,14 @@ class PairPool(AlongLastAxis):
     ) -> Gradients:
         return (pair_pool(gradient, element, weights, not transposed),)
 
+    @staticmethod
+    def fusable(x: Tensor, element: int, weights: Weights, transposed: bool) -> Tensor | None:
+        def weighted_sum(*sides: Tensor) -> Tensor:
+            terms = [side * weight for side, weight in zip(sides, weights, strict=True) if weight]
+            return sum(terms[1:], terms[0])
+
+        return None if transposed else _fused(weighted_sum, x, element)
+
 
 class Permute(AlongLastAxis):
     schema = "permute(Tensor x, int[] order) -> Tensor"
@@ -115,6 +123,10 @@ class MaxPool(AlongLastAxis):
     def jvp(cls, tangents: Sequence[Any], *kept: Any) -> Tensor:
         return _at_maxima(tangents[0], *kept)
 
+    @staticmethod
+    def fusable(x: Tensor, element: int) -> Tensor | None:
+        return _fused(torch.maximum, x, element)
+
 
 class MaxUnpool(Primitive):
     """Hands each pooled value to the larger of its pair in `x`, which has no derivative."""
@@ -149,6 +161,14 @@ class MaxUnpool(Primitive):
 def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
     *leading, length = x.shape
     return x.new_empty(*leading, length * ratio if longer else length // ratio)
+
+
+def _fused(combine: Callable[..., Tensor], x: Tensor, element: int) -> Tensor | None:
+    """For closer pairs, half types or a gradient, Inductor's CPU code is far slower than ours."""
+    if element < 4 or x.dtype.itemsize < 4 or (x.requires_grad and torch.is_grad_enabled()):
+        return None
+    pairs = x.unflatten(-1, (x.shape[-1] // 2 ** (element + 1), 2, 2**element))
+    return combine(*pairs.unbind(-2)).flatten(-2).contiguous()
 
 
 def _at_maxima(values: Tensor, x: Tensor, element: int) -> Tensor:
