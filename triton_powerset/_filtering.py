@@ -67,6 +67,7 @@ def diagonal_filter(x: Tensor, response: Tensor) -> Tensor:
     return _mix_channels(autocast(x), autocast(response))
 
 
+@replayable
 def spectral_conv(
     x: Tensor, response: Tensor, bias: Tensor | None = None, *, shift: ShiftName = "difference"
 ) -> Tensor:
@@ -82,7 +83,7 @@ def spectral_conv(
     wide = spectrum_dtype(SHIFTS[shift], check_response("spectral_conv", x, response), x.dtype)
     spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
     y = inverse_fourier(spectrum, shift, out=reusable(spectrum))
-    return (y if bias is None else add_bias(y, bias)).to(autocast_dtype(x))
+    return (y if bias is None else add_bias(y, bias)).to(dtype=autocast_dtype(x))
 
 
 @_arrays.also_for_arrays
@@ -105,7 +106,7 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
 
     if x.dtype in _checks.INEXACT:
         wide = spectrum_dtype(matrices, n, x.dtype)
-        return scaled(wide, matrices.inverse_scale**n).to(autocast_dtype(x))
+        return scaled(wide, matrices.inverse_scale**n).to(dtype=autocast_dtype(x))
     if matrices.inverse_scale == 1 or n == 0:
         return scaled(torch.int64)
     # Dividing by 2^n leaves the top n bits unknown, and float64 is precise enough to find them.

@@ -8,7 +8,9 @@ from powerset_kernels.plan import ceil_div
 from triton_powerset import _checks
 from triton_powerset._operands import autocast, check_layer, is_readable, out_of_range
 from triton_powerset.ops.conv import conv
+from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.neighbors import gather_neighbors
+from triton_powerset.ops.replay import replayable
 
 _BLOCK = 64  # vertices: enough for whole vectors, and few enough to waste little on padding
 
@@ -27,9 +29,16 @@ def neighborhood_conv(
     """
     check_layer("neighborhood_conv", x, "weight", weight, bias)
     neighbors = _checked_neighbors(x, neighbors, weight.shape[2])
+    return _convolved(x, neighbors, weight, bias)
+
+
+@replayable
+def _convolved(x: Tensor, neighbors: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not weight.shape[2]:  # one tap that no vertex uses
         neighbors, weight = pad(neighbors, (0, 0, 0, 1), value=-1), pad(weight, (0, 1))
     # Each block of vertices is a signal, with each tap's neighbours as further channels.
+    if not are_plain(x):  # the backward pass keeps the table, which the caller may change
+        neighbors = neighbors.clone()
     table, count = _in_blocks(neighbors), neighbors.shape[1]
     signals = autocast(gather_neighbors(x if x.ndim == 3 else x[None], table, x.shape[-1], False))
     matrix = autocast(weight).reshape(weight.shape[0], signals.shape[1], 1)
@@ -55,9 +64,7 @@ def _in_blocks(neighbors: Tensor) -> Tensor:
     blocks = max(ceil_div(count, length), 1)
     if is_general or blocks * length > count:
         neighbors = pad(neighbors, (0, blocks * length - count), value=-1)
-    # Always a copy, because it is kept for the backward pass.
-    table = neighbors.reshape(taps, blocks, length).transpose(0, 1)
-    return table.clone(memory_format=torch.contiguous_format)
+    return neighbors.reshape(taps, blocks, length).transpose(0, 1)
 
 
 def _checked_neighbors(x: Tensor, neighbors: Tensor, taps: int) -> Tensor:

@@ -9,6 +9,7 @@ from triton_powerset import _checks
 from triton_powerset._scaling import within_one
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset._subsets import subset_index
+from triton_powerset._transform_call import reusable
 from triton_powerset.ops.transform import transform
 
 
@@ -33,11 +34,12 @@ def strongest_input(
     present = subset_index(_checks.elements(call, "subset", subset, n))
     # For one element, a tap without it takes a row of the identity, and a tap with it of the shift.
     (a, b), (c, d) = SHIFTS[shift].matrix
-    row = h
-    for factor, elements in (((1, a), (0, b)), 2**n - 1 - present), (((0, c), (1, d)), present):
-        row = transform(row, factor, h.ndim - 1, elements, 1.0, torch.float64)
+    absent = 2**n - 1 - present
+    row = transform(h, ((1, a), (0, b)), h.ndim - 1, absent, 1.0, torch.float64)
+    row = transform(row, ((0, c), (1, d)), h.ndim - 1, present, 1.0, torch.float64)
     if h.dtype == torch.float64:
         row = within_one(row, axes)
     norm = torch.linalg.vector_norm(row, dim=axes, keepdim=True)
     # The gradient of a product takes half the time of a quotient's.
-    return (row * norm.masked_fill(norm == 0, 1).reciprocal()).to(h.dtype)
+    inverse = norm.masked_fill(norm == 0, 1).reciprocal()
+    return torch.mul(row, inverse, out=reusable(row)).to(dtype=h.dtype)

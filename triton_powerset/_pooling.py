@@ -76,7 +76,7 @@ def cardinality_pool(x: Tensor, reduce: Reduction = "mean") -> Tensor:
     """
     _checks.choice("cardinality_pool", "reduce", reduce, REDUCTIONS)
     _ground_set("cardinality_pool", x)
-    return reduce_by_size(x, reduce).to(x.dtype)
+    return reduce_by_size(x, reduce).to(dtype=x.dtype)
 
 
 @replayable
@@ -99,7 +99,7 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
             f"{tuple(centers.shape)} and {tuple(widths.shape)}, but need (..., channels, 2^n) and "
             "twice (channels, bins)"
         )
-    return histogram(x, centers, widths).to(x.dtype)
+    return histogram(x, centers, widths).to(dtype=x.dtype)
 
 
 @replayable

@@ -21,6 +21,7 @@ from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.transform import transform, transform_into
 
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+_REUSED_BYTES = 1 << 16  # a smaller block comes warm from the allocator, and without checks
 
 
 def apply_factor(
@@ -113,7 +114,7 @@ def apply_table(
 
 def reusable(temporary: Tensor) -> Tensor | None:
     """For `out`. Fresh memory costs more than a transform, but autograd and tracers need it."""
-    return temporary if are_plain(temporary) else None
+    return temporary if are_plain(temporary) and temporary.nbytes >= _REUSED_BYTES else None
 
 
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class Game(NamedTuple):
         return self.v.to(torch.float64, copy=True).sub_(self.v[..., :1].double())
 
     def answer(self, result: Tensor) -> Any:
-        result = result.to(self.dtype) if result.is_floating_point() else result
+        result = result.to(dtype=self.dtype) if result.is_floating_point() else result
         return result.numpy() if self.is_array else result
 
 

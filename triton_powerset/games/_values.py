@@ -6,12 +6,16 @@ from typing import Any
 import torch
 
 from triton_powerset._scaling import within_one
+from triton_powerset._shifts import HADAMARD
 from triton_powerset._transform_call import reusable
-from triton_powerset._transforms import Signal, hadamard
+from triton_powerset._transforms import Signal
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.sums import element_sums
+from triton_powerset.ops.transform import transform
+
+_BELOW_ANY_ENERGY = 1e-120  # float32's smallest value has a square of 2e-90
 
 
 @replayable
@@ -55,10 +59,11 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    centered = game.centered()
-    if game.v.dtype == torch.float64:
-        centered = within_one(centered, (-1,))
-    spectrum = hadamard(centered, out=reusable(centered))
-    energies = torch.nn.functional.pad(reduce_by_size(spectrum.square(), "sum")[..., 1:], (1, 0))
-    total = energies.sum(-1, keepdim=True)
-    return game.answer(energies / total.masked_fill(total == 0, 1))
+    v = game.v
+    if v.dtype == torch.float64:  # any other type leaves room for a large constant, and for squares
+        v = within_one(game.centered(), (-1,))
+    spectrum = transform(v, HADAMARD, v.ndim - 1, None, 1.0, torch.float64)
+    squares = torch.mul(spectrum, spectrum, out=reusable(spectrum))
+    energies = reduce_by_size(squares, "sum")[..., 1:]
+    shares = energies / (energies.sum(-1, keepdim=True) + _BELOW_ANY_ENERGY)
+    return game.answer(torch.nn.functional.pad(shares.to(dtype=game.dtype), (1, 0)))

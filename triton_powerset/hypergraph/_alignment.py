@@ -3,14 +3,20 @@
 A batch is `(samples, 2^n)`, or `(samples, channels, 2^n)` with one order for all channels.
 """
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-from triton_powerset._subsets import subset_sums
+from triton_powerset._subsets import flags_of, subset_sums
 from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.modes import are_ordinary
 from triton_powerset.ops.pooling import pair_pool
+
+# Up to here, a masked copy for each vertex takes less time than two calls for each.
+_MOST_MASKED_VALUES = 1 << 14
 
 
 def vertex_patterns(w: Tensor) -> Tensor:
@@ -24,6 +30,9 @@ def vertex_patterns(w: Tensor) -> Tensor:
     n = _checks.ground_set("vertex_patterns", w, name="w")
     if n == 0:
         return w[..., :0, None]
+    if w.is_floating_point() and are_ordinary([w]) and n * w.numel() <= _MOST_MASKED_VALUES:
+        masked = w.unsqueeze(-2).where(_holders(n, w.device), 0)
+        return reduce_by_size(masked, "sum").to(dtype=w.dtype)
     if w.is_floating_point():
         counts = [reduce_by_size(pair_pool(w, e, (0.0, 1.0), False), "sum") for e in range(n)]
         return torch.nn.functional.pad(torch.stack(counts, -2), (1, 0)).to(w.dtype)
@@ -32,6 +41,13 @@ def vertex_patterns(w: Tensor) -> Tensor:
     digits = torch.stack([whole & 2**22 - 1, whole >> 22 & 2**22 - 1, whole >> 44])
     low, middle, high = vertex_patterns(digits.double()).long()
     return low + (middle << 22) + (high << 44)
+
+
+@functools.cache
+def _holders(n: int, device: torch.device) -> Tensor:
+    """For each vertex, which sets hold it."""
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return flags_of(torch.arange(2**n, device=device), n).T.contiguous()
 
 
 def align(w: Tensor, template: Tensor | None = None) -> Tensor:

@@ -36,9 +36,9 @@ class ReduceBySize(AlongLastAxis):
     def backward(gradient: Tensor, _: Any, *options: Any) -> Gradients:
         *kept, reduce, dtype = options
         if reduce != "amax":
-            return (spread_by_size(gradient.to(dtype), reduce),)
+            return (spread_by_size(gradient.to(dtype=dtype), reduce),)
         at_maxima, ties = maxima(*kept)
-        return (spread_by_size((gradient / ties).to(dtype), "sum") * at_maxima,)
+        return (spread_by_size((gradient / ties).to(dtype=dtype), "sum") * at_maxima,)
 
     @classmethod
     def jvp(cls, tangents: Sequence[Any], *options: Any) -> Tensor:
@@ -89,7 +89,7 @@ def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, reduce: str) -> None:
 
 def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
     """1 where `x` has its size's maximum, and the number of such sets for each size."""
-    at_maxima = (x == spread_by_size(largest.to(x.dtype), "sum")).to(x.dtype)
+    at_maxima = spread_by_size(largest.detach().to(dtype=x.dtype), "sum").eq_(x.detach())
     return at_maxima, reduce_by_size(at_maxima, "sum")
 
 

@@ -46,7 +46,7 @@ class FoldedZeta(Primitive):
             return (_along(dim, y, gradient, "move", 1 - receiver, 0),)
         y = _unrounded(x, y, receiver, dim)
         gathered = _along(dim, y, gradient, "decay", 1 - receiver, -1)
-        return ((gathered * _own_share(x, y)).to(x.dtype),)
+        return ((gathered * _own_share(x, y)).to(dtype=x.dtype),)
 
     @staticmethod
     def jvp(tangents: Any, x: Tensor | None, y: Tensor, receiver: int, dim: int) -> Tensor:
@@ -88,7 +88,8 @@ class Carry(Primitive):
             levels, values = permute(levels, order), permute(values, order)
         pairs = kernels.prepare_output(out.new_empty(*out.shape, 2, dtype=compute_dtype(out.dtype)))
         # A complex number is laid out as such a pair.
-        torch.complex(levels.to(pairs.dtype), values.to(pairs.dtype), out=view_as_complex(pairs))
+        parts = (part.to(dtype=pairs.dtype) for part in (levels, values))
+        torch.complex(*parts, out=view_as_complex(pairs))
         run_transform(kernels, pairs, pairs, Fold(rule, receiver), out.ndim - 1, None, 1.0)
         out.copy_(permute(pairs[..., 1], order) if rule == "copy" else pairs[..., 1])
 
@@ -119,8 +120,10 @@ class Carry(Primitive):
 
 
 def _along(dim: int, levels: Tensor, values: Tensor, *options: Any) -> Tensor:
-    pair = levels.movedim(dim, -1), values.to(levels.dtype).movedim(dim, -1)
-    return carry(*pair, *options).movedim(-1, dim)
+    if dim == levels.ndim - 1:
+        return carry(levels, values.to(dtype=levels.dtype), *options)
+    last = levels.ndim - 1
+    return _along(last, levels.movedim(dim, -1), values.movedim(dim, -1), *options).movedim(-1, dim)
 
 
 def _unrounded(x: Tensor, y: Tensor, receiver: int, dim: int) -> Tensor:
@@ -131,7 +134,7 @@ def _unrounded(x: Tensor, y: Tensor, receiver: int, dim: int) -> Tensor:
 
 def _own_share(x: Tensor, y: Tensor) -> Tensor:
     """The derivative of each set's result by its own entry. That of -inf is always 0."""
-    return (x - y).masked_fill(x == math.inf, 0).masked_fill(x == -math.inf, -math.inf).exp()
+    return torch.where(x.isinf(), x.clamp(max=0), x - y).exp()
 
 
 fold = register(FoldedZeta)

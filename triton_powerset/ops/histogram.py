@@ -22,7 +22,7 @@ from triton_powerset.ops.sharding import with_rule
 def histogram(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
     """`(..., channels, bins)` in the compute type."""
     wide = compute_dtype(x.dtype)
-    return bump_means(x, centers.to(wide), widths.to(wide), None, "")
+    return bump_means(x, centers.to(dtype=wide), widths.to(dtype=wide), None, "")
 
 
 class BumpMeans(Primitive):

@@ -52,7 +52,7 @@ class ElementSums(AlongLastAxis):
     def backward(
         gradient: Tensor, _: Any, n: int, dtype: torch.dtype, weights: Any, *options: Any
     ) -> Gradients:
-        return (subset_sums(gradient.to(dtype), weights, n),)
+        return (subset_sums(gradient.to(dtype=dtype), weights, n),)
 
     @classmethod
     def jvp(cls, tangents: Gradients, *kept: Any) -> Tensor:

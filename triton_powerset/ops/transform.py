@@ -45,7 +45,7 @@ def transform_into(
 
 
 def kernel_table(factors: Tensor) -> Tensor:
-    return factors.to(compute_dtype(factors.dtype)).resolve_conj().resolve_neg().contiguous()
+    return factors.to(dtype=compute_dtype(factors.dtype)).resolve_conj().resolve_neg()
 
 
 class Transform(Primitive):

@@ -35,10 +35,10 @@ def signed(factor: Factor) -> Butterfly:
     return butterfly
 
 
-def weighted(factors: Pointer, bits: int, lanes: int, is_complex: bool) -> Butterfly:
-    """Multiplies by a `(bits, 2, 2)` table. Complex numbers lie in pairs of lanes."""
+def weighted(entries: Sequence[Pointer], lanes: int, is_complex: bool) -> Butterfly:
+    """Multiplies by the entries of a `(bits, 2, 2)` table. Complex numbers lie in pairs of lanes."""
     parts = 1 + is_complex
-    table = [(factors + index).broadcast(lanes) for index in range(4 * bits * parts)]
+    table = [entry.broadcast(lanes) for entry in entries]
 
     def butterfly(own: Vector, partner: Vector, bit: int, sides: Sequence[int]) -> Vector:
         def entry(crossed: int, part: int) -> Vector:

@@ -1,7 +1,7 @@
 """The CPU kernel for one pass of a transform."""
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
 import torch
@@ -82,6 +82,9 @@ def transform_pass(
     source: Int,
     destination: Int,
     factors: Int,
+    element_stride: Int,
+    row_stride: Int,
+    column_stride: Int,
     offset: Int,
     size: Int,
     stride: Int,
@@ -101,8 +104,14 @@ def transform_pass(
     """
     wide, columns = compute_dtype(tile.dtype), 1 << tile.column_bits
     if isinstance(factor, str):
-        table = Pointer.at(factors, wide) + low_bit * (8 if factor == "complex" else 4)
-        butterfly = butterflies.weighted(table, tile.bits, tile.lanes, factor == "complex")
+        parts = 2 if factor == "complex" else 1
+        entries = [
+            Pointer.at(factors, wide)
+            + ((low_bit + bit) * element_stride + row * row_stride + column * column_stride) * parts
+            + part
+            for bit, row, column, part in product(*map(range, (tile.bits, 2, 2, parts)))
+        ]
+        butterfly = butterflies.weighted(entries, tile.lanes, factor == "complex")
     elif isinstance(factor, Fold) and factor.has_levels:
         butterfly = butterflies.carrying(factor)
     elif isinstance(factor, Fold):

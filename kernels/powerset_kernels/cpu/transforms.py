@@ -28,19 +28,20 @@ def transform(
 ) -> None:
     """Applies `factor` to each element of the middle axis of `(-1, 2^n, inner)`.
 
-    `factor` may be an `(n, 2, 2)` table in the compute type. A complex table needs data whose real
-    and imaginary parts alternate along `inner`. `elements` is a bit mask, or None for all of them.
-    `x` may have a narrower floating-point type than `out`.
+    `factor` may be an `(n, 2, 2)` table in the compute type, with any strides. A complex table needs
+    data whose real and imaginary parts alternate along `inner`. `elements` is a bit mask, or None
+    for all of them. `x` may have a narrower floating-point type than `out`.
     """
     kind: Factor | Fold | str
     if isinstance(factor, tuple):
-        kind, table, no_table = factor, [], [0]
+        kind, table, layout = factor, [], [0] * 4  # no address and no strides
     else:
-        kind, table, no_table = "complex" if factor.is_complex() else "real", [factor], []
+        kind = "complex" if factor.is_complex() else "real"
+        table, layout = [factor], list(factor.stride())
     options = x.dtype, out.dtype, kind, elements is not None, scale, torch.get_num_threads()
     for variant, work, (pass_, start, size, share) in _launches(x.numel(), n, inner, *options):
         scalars = start, size, pass_.stride, pass_.low_bit, elements or 0, share
-        variant.run(work, (out if pass_.low_bit else x, out, *table), *no_table, *scalars)
+        variant.run(work, (out if pass_.low_bit else x, out, *table), *layout, *scalars)
 
 
 @functools.lru_cache(maxsize=256)
