@@ -10,8 +10,8 @@ from powerset_kernels.cpu import butterfly as butterflies
 from powerset_kernels.cpu import target
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
-from powerset_kernels.cpu.staging import Index, Int, loop, when, whole_or_partial
-from powerset_kernels.cpu.vector import Vector
+from powerset_kernels.cpu.staging import Index, Int, as_int, loop, minimum, when, whole_or_partial
+from powerset_kernels.cpu.vector import Accumulator, Vector
 from powerset_kernels.factors import Factor, Fold
 from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import Pass, ceil_div, ceil_log2, split_evenly
@@ -65,6 +65,11 @@ class Tile(NamedTuple):
     def scratch_bytes(self) -> int:
         return self.in_scratch * _padded(1 << self.size_bits) * compute_dtype(self.dtype).itemsize
 
+    @property
+    def lead(self) -> int:
+        """By how many values the first sweep can outrun a steady pace through the tile."""
+        return sum(1 << high for _, high in self.sweeps[1:]) // len(self.sweeps)
+
     def number_in(self, pass_: Pass, size: int) -> int:
         if self.contiguous:
             return ceil_div(size, 1 << self.size_bits)
@@ -74,6 +79,14 @@ class Tile(NamedTuple):
 def _padded(index: Index) -> Any:
     """An index into scratch memory, with gaps that spread distant rows over the cache sets."""
     return index + ((index >> 10) + (index >> 13)) * 16
+
+
+def _fetch_ahead(origin: Pointer, offsets: range) -> None:
+    line, ahead = (
+        size // origin.dtype.itemsize for size in (target.CACHE_LINE_BYTES, _PREFETCH_BYTES)
+    )
+    for first in sorted({offset - offset % line for offset in offsets}):
+        (origin + (first + ahead)).prefetch()
 
 
 @kernel
@@ -139,6 +152,8 @@ def transform_pass(
             stride,
             width,
             scale.to(wide).shuffle([0] * tile.lanes) if scaled else None,
+            Accumulator(as_int(tile.lead)),
+            (share.last << tile.size_bits) - start,
         )
         sweeper.sweep(len(tile.sweeps) - 1, 0)
 
@@ -155,6 +170,8 @@ class _Sweeper:
     stride: Int
     width: Int
     scale: Vector | None
+    fetched: Accumulator[Int]  # how far `_fetch_steadily` has come
+    end: Int  # of the thread's contiguous tiles
 
     def sweep(self, level: int, start: Index) -> None:
         """Depth first, so that each part is still in cache when the next level needs it."""
@@ -187,14 +204,19 @@ class _Sweeper:
             inputs = [self._in_memory(self.source, index, row) for row in rows]
             vectors = [self._across_lanes(row.load(tile.lanes, count)) for row in inputs]
             if tile.contiguous:
-                itemsize = self.source.dtype.itemsize
-                line = target.CACHE_LINE_BYTES // itemsize
-                for first in sorted({row - row % line for row in rows}):
-                    (inputs[0] + (first + _PREFETCH_BYTES // itemsize)).prefetch()
+                _fetch_ahead(inputs[0], rows)
+        if tile.contiguous and len(tile.sweeps) > 2:
+            self._fetch_steadily(len(rows) * tile.lanes)
         vectors = butterflies.across_registers(self.butterfly, vectors, low - tile.column_bits)
         is_last = high == tile.size_bits
         for row, vector in zip(outputs if is_last else work, vectors, strict=True):
             row.store(vector, count if is_last else None)
+
+    def _fetch_steadily(self, swept: int) -> None:
+        """Only the first sweep reads memory. This keeps it busy during the others too."""
+        count = ceil_div(swept, len(self.tile.sweeps))
+        _fetch_ahead(self.source + minimum(self.fetched.value, self.end), range(count))
+        self.fetched.value += count
 
     def _across_lanes(self, vector: Vector) -> Vector:
         tile = self.tile
