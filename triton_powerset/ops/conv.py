@@ -13,6 +13,7 @@ from triton_powerset._taps import tap_count
 from triton_powerset.ops import multi_hop
 from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
 from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.modes import are_ordinary
 from triton_powerset.ops.rules import product_rule
 
 
@@ -143,7 +144,9 @@ def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str, hops: int) ->
 
 
 def _bias_gradient(gradient: Tensor) -> Tensor:
-    # One sum over both axes takes ten times as long for many short signals.
+    if are_ordinary([gradient]) and gradient.numel() <= 1 << 15:
+        return gradient.sum((0, 2))
+    # For many signals, torch's sum can take ten times as long.
     return reduce_by_size(gradient, "sum").sum(0, dtype=torch.float64).sum(1).to(gradient.dtype)
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
+from powerset_kernels.cpu import target
 from powerset_kernels.cpu.conv_plan import ConvTile, Group
 from powerset_kernels.cpu.conv_tile import Positions, Signal
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
+from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum
 from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
@@ -21,17 +22,6 @@ _SUM_VECTORS = 32
 
 def scratch_values(tile: ConvTile, padded_channels: int) -> int:
     return padded_channels * (tile.pitch + tile.most_frequencies * _panel_pitch(tile))
-
-
-def clear(sums: torch.Tensor) -> None:
-    """By a kernel, because a call in which torch writes cannot be replayed."""
-    _clear().run((sums.numel(), sums.numel() * OPERATIONS_PER_MOVE, 0), (sums,))
-
-
-@kernel
-def _clear(share: Share, sums: Int) -> None:
-    for index in loop(share.first, share.last):
-        (Pointer.at(sums, torch.float64) + index).store(Vector.zeros(torch.float64, 1))
 
 
 def _panel_pitch(tile: ConvTile) -> int:
@@ -83,6 +73,13 @@ def weight_gradient_pass(
         outputs = _Panel(upstream, transposed(shift.inverse), out_block, memory)
         own_sums = Pointer.at(sums, torch.float64) + part * part_size
         by_lane = own_sums + first * inputs.padded_channels * tile.lanes
+        matrices_start = own_sums + first_row * matrix_size + first * inputs.padded_channels
+        # Each thread clears what it adds to, which then stays in its cache.
+        entries = (last - first) * inputs.padded_channels
+        if tile.lane_elements is not None:
+            _clear(by_lane, entries * tile.lanes)
+        for row in loop(0, sum(group.frequencies for group in tile.groups)):
+            _clear(matrices_start + row * matrix_size, entries)
         for index in loop(part * tiles // parts, (part + 1) * tiles // parts):
             source.gather(index)
             upstream.gather(index)
@@ -92,12 +89,18 @@ def weight_gradient_pass(
                         (by_lane + (entry + offset) * tile.lanes).accumulate(
                             total.to(torch.float64)
                         )
-            matrices = own_sums + first_row * matrix_size + first * inputs.padded_channels
+            matrices = matrices_start
             for group in tile.groups:
                 for frequency, entry, totals in _correlate(outputs, inputs, group):
                     row = matrices + frequency * matrix_size + entry
                     row.accumulate(sum_lanes(totals).to(torch.float64))
                 matrices += group.frequencies * matrix_size
+
+
+def _clear(sums: Pointer, count: Int) -> None:
+    zeros = Vector.zeros(torch.float64, target.lane_count(torch.float64))
+    for index in loop(0, count, zeros.lanes):
+        (sums + index).store(zeros, count - index)
 
 
 @dataclass

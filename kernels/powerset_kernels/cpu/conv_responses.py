@@ -15,7 +15,7 @@ from powerset_kernels.cpu.staging import Int, loop, minimum, when
 from powerset_kernels.cpu.vector import Accumulator, Products, Vector
 from powerset_kernels.numerics import compute_dtype
 
-_OPERATIONS_PER_RESPONSE = 8
+_OPERATIONS_PER_RESPONSE = 32
 # This many sums run side by side, so that none waits for its last addition.
 _BLOCK = 8
 

@@ -74,7 +74,6 @@ def conv_weight_gradient(
     parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
     slices = _slices(parts, out_channels)
     sums = prepare_output(x.new_empty(parts, len(plan.taps), *padded, dtype=torch.float64))
-    conv_gradient.clear(sums)
     operations = positions * _operations(in_channels, out_channels)
 
     for tile, stride_bits, first_frequency in plan.passes:
