@@ -14,8 +14,9 @@ def relabellings(w):
     return torch.stack([tp.permute_elements(w, order) for order in permutations(range(n))])
 
 
-def test_vertex_patterns(device):
-    w = torch.rand(2, 3, 32, device=device)
+@pytest.mark.parametrize("batch", [2, 40])
+def test_vertex_patterns(device, batch):
+    w = torch.rand(batch, 3, 32, device=device)
     assert_matches(TRANSFORM_LIMITS, vertex_patterns, tp.reference.vertex_patterns, w)
 
 

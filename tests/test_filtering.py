@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
-from tests.accuracy import FLOATS, SHIFTS, assert_matches
+from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
 from triton_powerset._contract import CONVOLUTION_LIMITS
 from triton_powerset._shifts import HADAMARD
 from triton_powerset.ops import multi_hop
@@ -113,6 +113,19 @@ def test_diagonal_filter(device, x_shape, out_channels):
     )
 
 
+@pytest.mark.parametrize("shape", [(41, 7, 37), (37, 70, 41), (3, 32, 9)])
+def test_threads_may_start_a_diagonal_filter_at_any_block(monkeypatch, shape):
+    monkeypatch.setattr("powerset_kernels.cpu.launch._OPERATIONS_PER_THREAD", 1)
+    monkeypatch.setattr("powerset_kernels.cpu.diagonal._LONGEST_RUN", 32)
+    (batch, inputs, outputs), results = shape, []
+    x, response = torch.randn(batch, inputs, 64), torch.randn(outputs, inputs, 64)
+    for count in 1, 3:
+        torch.set_num_threads(count)
+        results.append(tp.diagonal_filter(x, response))
+    assert torch.equal(*results)
+    assert_within(CONVOLUTION_LIMITS, results[0], tp.reference.diagonal_filter(x, response))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_diagonal_filter_in_every_dtype_with_any_strides(device, dtype):
     x = torch.randn(32, 5, 3, device=device, dtype=dtype).permute(2, 1, 0)
@@ -137,6 +150,18 @@ def test_convolve_broadcasts(device, shift, dtype):
     x, h = (torch.randn(shape, device=device, dtype=dtype) for shape in [(2, 1, 128), (3, 128)])
     fast, naive = (partial(module.convolve, shift=shift) for module in (tp, tp.reference))
     assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
+
+
+@pytest.mark.parametrize("h_shape", [(16,), (1, 16), (700, 16), (2, 1, 16), (1, 700, 16)])
+def test_large_filters_reuse_their_own_memory_and_not_their_operands(h_shape):
+    x, h = (torch.randn(shape, dtype=torch.float64) for shape in [(700, 16), h_shape])
+    response, bias = torch.randn(2, 1, 16).double(), torch.randn(2).double()
+    original = x.clone()
+    for _ in range(3):
+        torch.testing.assert_close(tp.convolve(x, h), tp.reference.convolve(x, h))
+        inputs = x[:, None], response, bias
+        torch.testing.assert_close(tp.spectral_conv(*inputs), tp.reference.spectral_conv(*inputs))
+    assert torch.equal(x, original)
 
 
 @pytest.mark.parametrize("shift", SHIFTS)

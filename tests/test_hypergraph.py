@@ -29,6 +29,7 @@ def test_weights_cut_and_association_are_their_sums(device, seed):
     for result, counted in (
         (w, masks == sets),
         (hypergraph.association(w), masks & ~sets == 0),
+        (tp.reference.association(w), masks & ~sets == 0),
         (hypergraph.cut(w), (masks & sets != 0) & (masks & ~sets != 0)),
         (hypergraph.cut(w.float()), (masks & sets != 0) & (masks & ~sets != 0)),
     ):

@@ -48,7 +48,11 @@ def test_each_pass_takes_its_own_factors(device, dtype):
         low = tp.reference.kron_transform(x.view(256, 512), factors[:9])
         return tp.reference.kron_transform(low.T, factors[9:]).T.flatten()
 
-    assert_within(TRANSFORM_LIMITS, tp.kron_transform(x, factors), naive(x, factors))
+    y = tp.kron_transform(x, factors)
+    assert_within(TRANSFORM_LIMITS, y, naive(x, factors))
+    assert torch.equal(
+        tp.kron_transform(x, factors.permute(2, 1, 0).contiguous().permute(2, 1, 0)), y
+    )
 
 
 def test_a_long_positive_sum_in_the_factor_gradient():

@@ -14,6 +14,10 @@ def games(module):
     return tp.games if module is tp else module
 
 
+def hypergraph(module):
+    return tp.hypergraph if module is tp else module
+
+
 def neighbors(device):
     return torch.tensor([[0, 2, 2, 1], [1, -1, 0, -1]], device=device)
 
@@ -43,6 +47,8 @@ CASES = {
     "shapley_values": (lambda m, v: games(m).shapley_values(v), [(2, 8)]),
     "energy_by_order": (lambda m, v: games(m).energy_by_order(v), [(2, 8)]),
     "interactions": (lambda m, v: scores(games(m).interactions(v)), [(2, 8)]),
+    "cut": (lambda m, w: hypergraph(m).cut(w), [(2, 8)]),
+    "vertex_patterns": (lambda m, w: hypergraph(m).vertex_patterns(w), [(2, 4)]),
     "conv_no_hops": (lambda m, *t: m.conv(*t, hops=0), [(2, 2, 4), (3, 2, 1)]),
     "neighborhood_conv": (
         lambda m, x, *t: m.neighborhood_conv(x, neighbors(x.device), *t),

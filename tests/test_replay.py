@@ -2,12 +2,14 @@
 
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import triton_powerset as tp
+from powerset_kernels.cpu import permutation
 from triton_powerset.ops import replay
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.workloads import workloads
@@ -16,9 +18,9 @@ from triton_powerset.profiling.workloads import workloads
 @pytest.fixture
 def x():
     x = torch.randint(9, (4, 4)).float()
-    for _ in range(2):
-        tp.zeta(x)
+    for _ in range(3):
         tp.zeta(copy := x.clone(), out=copy)
+        tp.zeta(x)
     assert replayed() == 2
     return x
 
@@ -191,6 +193,35 @@ def test_options_that_are_tensors_or_lists_may_change(x):
         assert torch.equal(tp.permute_elements(x, torch.tensor(order)), expected)
     with pytest.raises(TypeError, match="must be an integer"):
         tp.permute_elements(x, [float(element) for element in order])
+
+
+def test_a_graph_may_change_and_is_checked_in_every_call():
+    x, weight, neighbors = torch.randn(1, 2, 4), torch.randn(3, 2, 2), torch.empty(2, 4).long()
+    for _ in range(5):
+        inputs = x, neighbors.random_(-1, 4), weight
+        expected = tp.reference.neighborhood_conv(*inputs).float()
+        torch.testing.assert_close(tp.neighborhood_conv(*inputs), expected)
+    with pytest.raises(ValueError, match="neighbors holds 4"):
+        tp.neighborhood_conv(x, neighbors.fill_(4), weight)
+
+
+def test_the_number_of_threads_may_change():
+    x, weight = torch.randn(8, 16, 2**10), torch.randn(16, 16, 11)
+    results = []
+    for count in 2, 2, 1, 5:
+        torch.set_num_threads(count)
+        results.append(tp.conv(x, weight))
+    assert replayed()
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_a_replay_outlives_the_caches_of_its_tables():
+    x, order = torch.arange(16.0), (2, 0, 3, 1)
+    for _ in range(2):
+        expected = tp.permute_elements(x, order)
+    permutation._table.cache_clear()
+    _recycled = [np.zeros((6, 64), np.int64) for _ in range(8)]
+    assert torch.equal(tp.permute_elements(x, order), expected)
 
 
 def test_one_tensor_as_both_operands(x):

@@ -101,7 +101,10 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
 
     def scaled(dtype: torch.dtype, scale: float = 1.0) -> Tensor:
         spectrum = _transformed(x, matrices.fourier, dtype)
-        product = spectrum * _transformed(h, matrices.response, dtype)
+        response = _transformed(h, matrices.response, dtype)
+        out = reusable(spectrum, response)
+        is_whole = out is not None and x.shape[x.ndim - h.ndim :] == h.shape
+        product = torch.mul(spectrum, response, out=out if is_whole else None)
         return apply_factor("convolve", product, -1, reusable(product), matrices.inverse, scale)
 
     if x.dtype in _checks.INEXACT:

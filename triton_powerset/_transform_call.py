@@ -112,9 +112,10 @@ def apply_table(
     return transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
 
 
-def reusable(temporary: Tensor) -> Tensor | None:
+def reusable(temporary: Tensor, *operands: Tensor) -> Tensor | None:
     """For `out`. Fresh memory costs more than a transform, but autograd and tracers need it."""
-    return temporary if are_plain(temporary) and temporary.nbytes >= _REUSED_BYTES else None
+    is_free = are_plain(temporary, *operands) and temporary.nbytes >= _REUSED_BYTES
+    return temporary if is_free else None
 
 
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:

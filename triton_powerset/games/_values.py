@@ -59,10 +59,9 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    v = game.v
-    if v.dtype == torch.float64:  # any other type leaves room for a large constant, and for squares
-        v = within_one(game.centered(), (-1,))
-    spectrum = transform(v, HADAMARD, v.ndim - 1, None, 1.0, torch.float64)
+    # Any narrower type leaves room for a large constant, and for squares.
+    x = within_one(game.centered(), (-1,)) if game.v.dtype == torch.float64 else game.v
+    spectrum = transform(x, HADAMARD, x.ndim - 1, None, 1.0, torch.float64)
     squares = torch.mul(spectrum, spectrum, out=reusable(spectrum))
     energies = reduce_by_size(squares, "sum")[..., 1:]
     shares = energies / (energies.sum(-1, keepdim=True) + _BELOW_ANY_ENERGY)

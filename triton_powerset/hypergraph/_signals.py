@@ -9,11 +9,14 @@ from torch import Tensor
 from powerset_kernels.numerics import widest_dtype
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
-from triton_powerset._shifts import ZETA
+from triton_powerset._shifts import SHIFTS, ZETA
+from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import zeta
 from triton_powerset.hypergraph import _incidence
 from triton_powerset.hypergraph._incidence import Edges, Incidence, Vertices
 from triton_powerset.ops.transform import transform
+
+_COMPLEMENT = SHIFTS["symmetric_difference"].matrix
 
 
 def weights(edges: Edges, vertices: Vertices, edge_weights: Any = None) -> Tensor:
@@ -83,8 +86,9 @@ def cut(w: Tensor) -> Tensor:
     _checks.signal("cut", "w", w)
     # A small cut is the difference of large sums.
     inside = transform(w, ZETA["subsets"], w.ndim - 1, None, 1.0, widest_dtype(w.dtype))
-    uncut = inside + inside.flip(-1)
-    return (uncut[..., :1] - uncut).to(w.dtype if w.dtype in _checks.INEXACT else torch.int64)
+    uncut = transform(inside, _COMPLEMENT, w.ndim - 1, None, 1.0, inside.dtype).add_(inside)
+    weight = torch.sub(uncut[..., :1].clone(), uncut, out=reusable(uncut))
+    return weight.to(dtype=w.dtype if w.dtype in _checks.INEXACT else torch.int64)
 
 
 def induced(edges: Edges, vertex_sets: Edges) -> Tensor:

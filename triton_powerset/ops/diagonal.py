@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
+from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.rules import product_rule
 from triton_powerset.ops.sharding import with_rule
 
@@ -55,7 +56,8 @@ class PositionMatmul(Primitive):
 
 @with_rule
 def add_bias(y: Tensor, bias: Tensor) -> Tensor:
-    return y + bias[:, None]
+    """`y` is a temporary."""
+    return y.add_(bias[:, None]) if are_plain(y, bias) else y + bias[:, None]
 
 
 position_matmul = register(PositionMatmul)

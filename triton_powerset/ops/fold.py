@@ -4,7 +4,6 @@ The result never falls, or never rises, along the lattice. So a derivative can t
 and its subsets one element at a time, guided by the result alone, in one more transform.
 """
 
-import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any

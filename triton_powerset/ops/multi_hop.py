@@ -61,8 +61,7 @@ def conv(
 ) -> None:
     wide = compute_dtype(x.dtype)
     total = out if out.dtype == wide else torch.empty_like(out, dtype=wide)
-    total[:] = 0 if bias is None else bias[:, None]
-    for union in _unions(x, len(weight), hops):
+    for index, union in enumerate(_unions(x, len(weight), hops)):
         spectrum = _spectrum(kernels, x, union, shift, shift.fourier)
         for channels in _channel_slices(len(weight), spectrum):
             taps = weight[channels]
@@ -71,7 +70,15 @@ def conv(
             _transform(kernels, response, shift.response, shift.inverse_scale**union.bits)
             product = _product(kernels, spectrum, response.transpose(0, 1))
             destination = union.view(total[:, channels])
-            destination += _transform(kernels, product, shift.inverse).view(destination.shape)
+            part = _transform(kernels, product, shift.inverse).view(destination.shape)
+            if index:  # torch would add two dtypes by way of two wide copies
+                destination += kernels.prepare_output(torch.empty_like(part, dtype=wide)).copy_(
+                    part
+                )
+            else:
+                destination.copy_(part)
+    if bias is not None:
+        total += bias[:, None]
     out.copy_(total.relu_() if relu else total)
 
 
@@ -104,9 +111,14 @@ def _spectrum(
     kernels: ModuleType, x: Tensor, union: _Union, shift: Shift, factor: Factor
 ) -> Tensor:
     source = union.view(x)
-    copy = x.new_empty(source.shape, dtype=spectrum_dtype(shift, union.bits, x.dtype))
-    kernels.prepare_output(copy).copy_(source)
-    return _transform(kernels, copy.view(-1, x.shape[1], 2**union.bits), factor)
+    shape = x.numel() // x.shape[1] >> union.bits, x.shape[1], 2**union.bits
+    out = kernels.prepare_output(
+        x.new_empty(shape, dtype=spectrum_dtype(shift, union.bits, x.dtype))
+    )
+    if not source.is_contiguous():
+        source = out.view(source.shape).copy_(source)
+    run_transform(kernels, source.view(shape), out, factor, 2, None, 1.0)
+    return out
 
 
 def _transform(kernels: ModuleType, x: Tensor, factor: Factor, scale: float = 1.0) -> Tensor:

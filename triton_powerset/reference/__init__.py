@@ -20,6 +20,7 @@ from triton_powerset.reference._games import (
     interactions,
     shapley_values,
 )
+from triton_powerset.reference._hypergraphs import align, association, cut, vertex_patterns
 from triton_powerset.reference._layers import (
     deep_sets_table,
     hypercube_conv,
@@ -28,7 +29,6 @@ from triton_powerset.reference._layers import (
     symmetric_conv,
 )
 from triton_powerset.reference._pooling import (
-    align,
     avg_pool,
     cardinality_pool,
     histogram_pool,
@@ -36,7 +36,6 @@ from triton_powerset.reference._pooling import (
     merge_pool,
     permute_elements,
     spectral_pool,
-    vertex_patterns,
 )
 from triton_powerset.reference._transforms import (
     apply_shift,
@@ -54,11 +53,13 @@ __all__ = [
     "MAX_ELEMENTS",
     "align",
     "apply_shift",
+    "association",
     "avg_pool",
     "banzhaf_values",
     "cardinality_pool",
     "conv",
     "convolve",
+    "cut",
     "deep_sets_table",
     "diagonal_filter",
     "energy_by_order",

@@ -1,6 +1,5 @@
 """Poolings and readouts."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -47,20 +46,6 @@ def histogram_pool(x: Tensor, centers: Tensor, widths: Tensor) -> Tensor:
 def permute_elements(x: Tensor, order: Sequence[int]) -> Tensor:
     """New element i is old element `order[i]`."""
     return wide(x)[..., _unions([[element % element_count(x)] for element in order])]
-
-
-def vertex_patterns(w: Tensor) -> Tensor:
-    sets, n = torch.arange(w.shape[-1], device=w.device), element_count(w)
-    return torch.stack([cardinality_pool(w * (sets >> e & 1), "sum") for e in range(n)], -2)
-
-
-def align(w: Tensor, template: Tensor) -> Tensor:
-    """Of all relabellings of one signal, the one whose patterns are nearest the template's."""
-    orders = itertools.permutations(range(element_count(w)))
-    return min(
-        (permute_elements(w, order) for order in orders),
-        key=lambda copy: float(torch.dist(vertex_patterns(copy), vertex_patterns(template))),
-    )
 
 
 def _unions(groups: list[list[int]]) -> list[int]:

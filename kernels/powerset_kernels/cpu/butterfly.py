@@ -36,7 +36,7 @@ def signed(factor: Factor) -> Butterfly:
 
 
 def weighted(entries: Sequence[Pointer], lanes: int, is_complex: bool) -> Butterfly:
-    """Multiplies by the entries of a `(bits, 2, 2)` table. Complex numbers lie in pairs of lanes."""
+    """`entries` are those of a `(bits, 2, 2)` table. Complex numbers lie in pairs of lanes."""
     parts = 1 + is_complex
     table = [entry.broadcast(lanes) for entry in entries]
 

@@ -78,8 +78,8 @@ def weight_gradient_pass(
         entries = (last - first) * inputs.padded_channels
         if tile.lane_elements is not None:
             _clear(by_lane, entries * tile.lanes)
-        for row in loop(0, sum(group.frequencies for group in tile.groups)):
-            _clear(matrices_start + row * matrix_size, entries)
+        for frequency in loop(0, sum(group.frequencies for group in tile.groups)):
+            _clear(matrices_start + frequency * matrix_size, entries)
         for index in loop(part * tiles // parts, (part + 1) * tiles // parts):
             source.gather(index)
             upstream.gather(index)

@@ -61,6 +61,7 @@ def in_turn(launches: Sequence[Launch], places: Sequence[Sequence[int]]) -> Run:
     steps = b"".join(map(Launch.step, launches, places))
     most_threads = max(launch.most_threads for launch in launches)
     scratch_bytes = max(launch.scratch_bytes for launch in launches)
+    run: Run
     if most_threads or scratch_bytes:
         run = functools.partial(_play, steps, most_threads, scratch_bytes)
     else:

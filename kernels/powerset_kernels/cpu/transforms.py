@@ -28,9 +28,9 @@ def transform(
 ) -> None:
     """Applies `factor` to each element of the middle axis of `(-1, 2^n, inner)`.
 
-    `factor` may be an `(n, 2, 2)` table in the compute type, with any strides. A complex table needs
-    data whose real and imaginary parts alternate along `inner`. `elements` is a bit mask, or None
-    for all of them. `x` may have a narrower floating-point type than `out`.
+    `factor` may be an `(n, 2, 2)` table in the compute type, with any strides. A complex table
+    needs data whose real and imaginary parts alternate along `inner`. `elements` is a bit mask, or
+    None for all of them. `x` may have a narrower floating-point type than `out`.
     """
     kind: Factor | Fold | str
     if isinstance(factor, tuple):
