@@ -20,6 +20,12 @@ def test_vertex_patterns(device, batch):
     assert_matches(TRANSFORM_LIMITS, vertex_patterns, tp.reference.vertex_patterns, w)
 
 
+def test_the_patterns_of_a_sample_do_not_depend_on_the_batch():
+    w = torch.rand(64, 256)
+    assert torch.equal(vertex_patterns(w)[:4], vertex_patterns(w[:4]))
+    assert vertex_patterns(torch.empty(0, 2**30)).shape == (0, 30, 31)
+
+
 @pytest.mark.parametrize("shape", [(16,), (2, 16)])
 def test_every_relabelling_aligns_to_the_same_signal(shape):
     w = torch.rand(shape)

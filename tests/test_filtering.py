@@ -187,6 +187,13 @@ def test_threads_may_share_the_channels_of_one_tile_and_change_no_bits(monkeypat
     torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("batch", [4096, 40000])
+def test_a_long_constant_sum_in_the_bias_gradient(batch):
+    x, bias = torch.full((batch, 2, 4), 0.1), torch.zeros(2, requires_grad=True)
+    tp.conv(x, torch.ones(2, 2, 3), bias).backward(x)
+    assert bias.grad.tolist() == pytest.approx([0.4 * batch] * 2, rel=1e-6)
+
+
 def test_arrays_by_keyword_and_under_autocast():
     x = torch.tensor([1.0, 2.0]).numpy()
     with torch.autocast("cpu"):

@@ -127,6 +127,10 @@ def test_integers_arrays_and_nothing():
     assert games.energy_by_order(torch.ones(4)).tolist() == [0, 0, 0]
 
 
+def test_the_energy_of_a_constant_has_finite_derivatives():
+    assert torch.func.hessian(games.energy_by_order)(torch.zeros(4)).isfinite().all()
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_energy_does_not_depend_on_the_scale(scale):
     v = torch.randn(64)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import triton_powerset as tp
 from triton_powerset import hypergraph
 
 EDGES = [(1, 2, 3), (3, 4), (2,), (4, 3)]

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+from torch.func import grad, hessian, jacfwd, jacrev, jvp, linearize, vmap
 
 import triton_powerset as tp
 from triton_powerset._shifts import SHIFTS
@@ -147,6 +147,15 @@ def test_vmap_over_each_argument(case):
 
 def test_vmap_over_nothing(case):
     assert vmap(case.fast)(*case.sample(0)).shape == (0, *case.naive(*case.inputs).shape)
+    assert vmap(grad(loss(case.fast)))(*case.sample(0)).shape == (0, *case.shapes[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_linearization_can_be_used_again(case):
+    linear, tangents = linearize(loss(case.fast), *case.inputs)[1], case.sample()
+    for _ in range(2):
+        expected = jvp(loss(case.naive), case.inputs, tangents)[1]
+        torch.testing.assert_close(linear(*tangents), expected)
 
 
 def test_elements_as_arguments_of_a_compiled_function():
@@ -174,6 +183,12 @@ def test_a_compiler_may_fuse_a_pooling_that_needs_no_gradient(pool):
             compiled(signal), expected, rtol=0, atol=0, equal_nan=True, check_stride=len(signal) > 0
         )
     assert ["triton_powerset" in graph.code for graph in graphs] == [False, False, True, True]
+
+
+def test_a_compiler_fuses_no_pooling_whose_gradient_vmap_hides():
+    x = torch.full((1, 32), torch.nan, requires_grad=True)
+    y = torch.compile(vmap(tp.max_pool), fullgraph=True, backend="aot_eager")(x)
+    assert torch.autograd.grad(y.sum(), x)[0].isnan().all()
 
 
 def test_gradients_through_vmap(case):

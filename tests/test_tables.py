@@ -73,6 +73,10 @@ def test_infinities_of_both_signs_and_large_integers_are_values_like_any_other()
         assert tp.from_table([[1], [0]], values).tolist() == values[::-1]
 
 
+def test_any_byte_of_a_bool_is_true():
+    assert tp.from_table(np.uint8([[255], [0]]).view(bool), [1, 2]).tolist() == [2, 1]
+
+
 def test_values_get_gradients():
     values = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(

@@ -67,7 +67,7 @@ def _result_dtype(dtype: torch.dtype, fill: float, repeats: str | None) -> torch
 
 
 def _if_complete(sets: Tensor, table: Tensor) -> Tensor | None:
-    """From as many rows as there are subsets. None if a subset may be left without a value."""
+    """From as many rows as there are subsets. None if a value may be missing: their sum is NaN."""
     _capacity.memory("from_table", "the signals", table.nbytes, table.device)
     columns = table.movedim(0, -1)
     if table.is_floating_point() and table.numel():
@@ -160,4 +160,4 @@ def tabulate(
 
 def _as_numbers(flags: Tensor, dtype: torch.dtype) -> Tensor:
     """Torch converts bytes four times as fast as bools."""
-    return (flags.view(torch.uint8) if flags.dtype == torch.bool else flags).to(dtype)
+    return (flags.byte() if flags.dtype == torch.bool else flags).to(dtype)

@@ -15,8 +15,6 @@ from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.sums import element_sums
 from triton_powerset.ops.transform import transform
 
-_BELOW_ANY_ENERGY = 1e-120  # float32's smallest value has a square of 2e-90
-
 
 @replayable
 def shapley_values(v: Signal) -> Signal:
@@ -64,5 +62,6 @@ def energy_by_order(v: Signal) -> Signal:
     spectrum = transform(x, HADAMARD, x.ndim - 1, None, 1.0, torch.float64)
     squares = torch.mul(spectrum, spectrum, out=reusable(spectrum))
     energies = reduce_by_size(squares, "sum")[..., 1:]
-    shares = energies / (energies.sum(-1, keepdim=True) + _BELOW_ANY_ENERGY)
+    total = energies.sum(-1, keepdim=True)
+    shares = energies / total.masked_fill(total == 0, 1)
     return game.answer(torch.nn.functional.pad(shares.to(dtype=game.dtype), (1, 0)))

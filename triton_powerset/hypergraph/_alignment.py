@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-from triton_powerset._subsets import flags_of, subset_sums
+from triton_powerset._subsets import subset_sums
 from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.modes import are_ordinary
+from triton_powerset.ops.neighbors import gather_neighbors
 from triton_powerset.ops.pooling import pair_pool
 
-# Up to here, a masked copy for each vertex takes less time than two calls for each.
-_MOST_MASKED_VALUES = 1 << 14
+# Up to here, gathering the edges of all vertices takes less time than two calls for each.
+_MOST_GATHERED_VALUES = 1 << 14
 
 
 def vertex_patterns(w: Tensor) -> Tensor:
@@ -30,12 +31,8 @@ def vertex_patterns(w: Tensor) -> Tensor:
     n = _checks.ground_set("vertex_patterns", w, name="w")
     if n == 0:
         return w[..., :0, None]
-    if w.is_floating_point() and are_ordinary([w]) and n * w.numel() <= _MOST_MASKED_VALUES:
-        masked = w.unsqueeze(-2).where(_holders(n, w.device), 0)
-        return reduce_by_size(masked, "sum").to(dtype=w.dtype)
     if w.is_floating_point():
-        counts = [reduce_by_size(pair_pool(w, e, (0.0, 1.0), False), "sum") for e in range(n)]
-        return torch.nn.functional.pad(torch.stack(counts, -2), (1, 0)).to(w.dtype)
+        return torch.nn.functional.pad(_weights_by_size(w, n), (1, 0)).to(dtype=w.dtype)
     # float64 adds up 22 bits at a time exactly.
     whole = w.long()
     digits = torch.stack([whole & 2**22 - 1, whole >> 22 & 2**22 - 1, whole >> 44])
@@ -43,11 +40,21 @@ def vertex_patterns(w: Tensor) -> Tensor:
     return low + (middle << 22) + (high << 44)
 
 
+def _weights_by_size(w: Tensor, n: int) -> Tensor:
+    """`(..., n, n)`. Both ways add up the same halves of `w`, so they give the same bits."""
+    if are_ordinary([w]) and 0 < n * w.numel() <= _MOST_GATHERED_VALUES:
+        halves = gather_neighbors(w.reshape(-1, 1, 2**n), _holders(n, w.device), 2**n, False)
+        return reduce_by_size(halves, "sum").view(*w.shape[:-1], n, n)
+    each = (pair_pool(w, element, (0.0, 1.0), False) for element in range(n))
+    return torch.stack([reduce_by_size(half, "sum") for half in each], -2)
+
+
 @functools.cache
 def _holders(n: int, device: torch.device) -> Tensor:
-    """For each vertex, which sets hold it."""
+    """`(1, n, 2^(n-1))`: the sets that hold each vertex."""
+    sets = [[index for index in range(2**n) if index >> vertex & 1] for vertex in range(n)]
     with torch.inference_mode(False):  # a later call may have to save it for a gradient
-        return flags_of(torch.arange(2**n, device=device), n).T.contiguous()
+        return torch.tensor([sets], device=device)
 
 
 def align(w: Tensor, template: Tensor | None = None) -> Tensor:

@@ -86,7 +86,8 @@ def cut(w: Tensor) -> Tensor:
     _checks.signal("cut", "w", w)
     # A small cut is the difference of large sums.
     inside = transform(w, ZETA["subsets"], w.ndim - 1, None, 1.0, widest_dtype(w.dtype))
-    uncut = transform(inside, _COMPLEMENT, w.ndim - 1, None, 1.0, inside.dtype).add_(inside)
+    outside = transform(inside, _COMPLEMENT, w.ndim - 1, None, 1.0, inside.dtype)
+    uncut = torch.add(inside, outside, out=reusable(outside))
     weight = torch.sub(uncut[..., :1].clone(), uncut, out=reusable(uncut))
     return weight.to(dtype=w.dtype if w.dtype in _checks.INEXACT else torch.int64)
 

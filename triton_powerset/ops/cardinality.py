@@ -11,6 +11,7 @@ from torch import Tensor
 from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, Kept, register
+from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.rules import AlongLastAxis
 
 
@@ -89,7 +90,9 @@ def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, reduce: str) -> None:
 
 def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
     """1 where `x` has its size's maximum, and the number of such sets for each size."""
-    at_maxima = spread_by_size(largest.detach().to(dtype=x.dtype), "sum").eq_(x.detach())
+    levels = spread_by_size(largest.to(dtype=x.dtype), "sum")
+    # In place, torch makes no bools, which it is slow to convert.
+    at_maxima = levels.eq_(x) if are_plain(levels, x) else (levels == x).to(x.dtype)
     return at_maxima, reduce_by_size(at_maxima, "sum")
 
 

@@ -71,6 +71,12 @@ def may_differentiate(*arguments: Any) -> int:
     )
 
 
+def is_traced_for_inference(tensor: Tensor) -> bool:
+    """Under a compiler. A tensor that `torch.func` has wrapped may hide its need for gradients."""
+    is_recorded = tensor.requires_grad and torch.is_grad_enabled()
+    return not (is_recorded or _transforms_active() or forward_ad._current_level >= 0)
+
+
 def is_differentiated(tensor: Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True

@@ -10,6 +10,7 @@ from torch import Tensor
 from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_log2
 from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
+from triton_powerset.ops.modes import is_traced_for_inference
 from triton_powerset.ops.rules import AlongLastAxis, batched_alike
 
 # The largest tile of either backend's permutation.
@@ -165,7 +166,7 @@ def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
 
 def _fused(combine: Callable[..., Tensor], x: Tensor, element: int) -> Tensor | None:
     """For closer pairs, half types or a gradient, Inductor's CPU code is far slower than ours."""
-    if element < 4 or x.dtype.itemsize < 4 or (x.requires_grad and torch.is_grad_enabled()):
+    if element < 4 or x.dtype.itemsize < 4 or not is_traced_for_inference(x):
         return None
     pairs = x.unflatten(-1, (x.shape[-1] // 2 ** (element + 1), 2, 2**element))
     return combine(*pairs.unbind(-2)).flatten(-2).contiguous()
