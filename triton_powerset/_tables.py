@@ -159,5 +159,5 @@ def tabulate(
 
 
 def _as_numbers(flags: Tensor, dtype: torch.dtype) -> Tensor:
-    """Torch converts bytes four times as fast as bools."""
+    """By way of bytes, torch converts bools three times as fast."""
     return (flags.byte() if flags.dtype == torch.bool else flags).to(dtype)

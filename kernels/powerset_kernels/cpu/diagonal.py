@@ -33,7 +33,7 @@ def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None
     compute type.
     """
     b = b.transpose(0, 1)
-    if a.shape[0] < b.shape[0]:
+    if a.shape[0] < b.shape[0]:  # the smaller one stays in scratch
         a, b, out = b, a, out.transpose(0, 1)
     (rows, terms, positions), columns = a.shape, b.shape[0]
     wide, is_short = compute_dtype(torch.promote_types(a.dtype, b.dtype)), terms <= _BLOCK
@@ -167,7 +167,8 @@ def _position_matmul(
             left = block(a, (a_row_stride, a_term_stride), (row, term), (rows, terms), 0)
             right = block(b, (b_column_stride, b_term_stride), (column, term), (columns, terms), 1)
             left.gather()
-            with when(minimum(row, task - share.first).equals(0)) if is_short else nullcontext():
+            is_new = minimum(row, task - share.first).equals(0)  # a first row, or a first task
+            with when(is_new) if is_short else nullcontext():
                 right.gather()
             for place, total in _products(left, right, row_block, column_block):
                 if is_short:
