@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
+from triton_powerset.ops import replay
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.workloads import workloads
 
@@ -89,3 +90,35 @@ def test_every_op_with_enough_values_to_race_and_then_in_a_graph(op):
         results = step()
     graph.replay()
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", workloads())
+def test_a_repeated_call_follows_its_values(op):
+    for backward in {False, op != "zeta_xor"}:
+        case = Case(op, 12, CUDA, batch=4, channels=32, backward=backward)
+        step = case.ours()
+        for _ in range(3):
+            case.operands[0].detach().add_(1)
+            results = step()
+        with tp.use_backend("triton"):  # which replays nothing
+            torch.testing.assert_close(results, step(), rtol=0, atol=0)
+
+
+def test_a_replay_follows_alignment_streams_and_precision(monkeypatch):
+    values, weight = torch.randn(2**11 + 1, device=CUDA), torch.randn(32, 32, 7, device=CUDA)
+    aligned, unaligned = values[:-1].view(32, 64), values[1:].view(32, 64)
+    for x in [aligned] * 3 + [unaligned] * 3:
+        torch.testing.assert_close(tp.zeta(x), tp.reference.zeta(x).float())
+    assert any(call is not replay._never for calls in replay.known.values() for call in calls)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = tp.zeta(aligned)
+    values += 1
+    graph.replay()
+    assert torch.equal(result, tp.zeta(aligned))
+
+    *_, precise = (tp.conv(aligned, weight) for _ in range(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        *_, coarse = (tp.conv(aligned, weight) for _ in range(3))
+    assert not torch.equal(coarse, precise)
+    assert torch.equal(tp.conv(aligned, weight), precise)

@@ -19,11 +19,13 @@ _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._is_torch_function_mode_enabled
 is_tracing = torch._C._is_tracing
+is_autocasting = torch._C._is_any_autocast_enabled
 _dispatch_keys = torch._C._dispatch_keys
 # Tells autograd about a kernel's write to some tensors, so that it refuses stale saved ones.
 mark_changed = torch._C._increment_version
 # (shape, strides, dtype) -> a new tensor that no mode sees, in half the time of `torch.empty`
 empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 ORDINARY_TYPES = Tensor, torch.nn.Parameter
 # All dispatch keys but those of ordinary dense tensors.
 _UNUSUAL_KEYS = ~functools.reduce(

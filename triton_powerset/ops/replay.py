@@ -1,6 +1,6 @@
-"""Small CPU calls that have been checked before and come again.
+"""Small calls that have been checked before and come again.
 
-Their kernels can take less than a microsecond, so checks and plans would be nearly all the time.
+Their kernels take microseconds, or less, so checks and plans would be nearly all the time.
 A call that does nothing but launch kernels is recorded, and replayed for tensors of that layout.
 """
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from powerset_kernels.recording import Recording
 from triton_powerset._checks import INEXACT
 from triton_powerset._wrapping import Function, wrapper_of
 from triton_powerset.ops import modes
@@ -23,7 +24,8 @@ from triton_powerset.ops.modes import ORDINARY_TYPES, is_tracing, is_watched, ma
 # (*tensors) -> the result, or None if they are not like those of the recorded call.
 Replay = Callable[..., Tensor | None]
 
-_LARGEST_BYTES = 1 << 24
+_LARGEST_CPU_BYTES, _LARGEST_GPU_BYTES = 1 << 24, 1 << 26
+_MOST_COPIES = 4  # of that size, in all the tensors of a recording
 _MOST_KEYS = 1024
 _MOST_LAYOUTS = 8  # for one key
 _SCALARS = {int, str, bool, float, type(None), range}
@@ -54,6 +56,8 @@ def replayable(function: Function) -> Function:
         for replay in known.get(key := tuple(parts), ()):
             if (result := replay(*tensors)) is not None:
                 return result
+        if modes.is_autocasting():  # a guard would not notice a change of its dtype
+            return function(*arguments, **keywords)
         return learn(key, tensors, partial(function, *arguments, **keywords))
 
     return call
@@ -63,8 +67,7 @@ def of_primitive(compute: Callable[..., Tensor], count: int) -> Callable[..., Te
     """`replayable` for `count` tensors, of which one may be None, and then checked options."""
 
     def call(*arguments: Any) -> Tensor:
-        if not (x := arguments[0]).is_cpu:
-            return compute(*arguments)
+        x = arguments[0]
         tensors = [t for t in arguments[:count] if t is not None] if count > 1 else (x,)
         key = compute, x.shape, x.dtype, len(tensors), arguments[count:]
         for replay in known.get(key, ()):
@@ -79,7 +82,7 @@ def learn(
     key: Hashable, tensors: Sequence[Tensor], call: Callable[[], Tensor], in_place: bool = False
 ) -> Tensor:
     """Makes a call, and records it if `key` has come before. `in_place` is for a lone tensor."""
-    if not (tensors and tensors[0].is_cpu):
+    if not tensors:
         return call()
     if (replays := known.get(key)) is None:
         if len(known) >= _MOST_KEYS:
@@ -89,8 +92,9 @@ def learn(
         return call()
     # Only outside inference mode does the version of an output show whether torch wrote to it.
     leaves_inference = torch.is_inference_mode_enabled() and not in_place
+    recording = Recording(kernels_for(tensors[0]).in_turn, _MOST_COPIES * _largest(tensors[0]))
     # A forced backend keeps inner calls from being replayed, which would hide their launches.
-    with use_backend("cpu"), kernels_for(tensors[0]).Recording() as recording:
+    with use_backend("cpu" if tensors[0].is_cpu else "triton"), recording:
         result = _outside_inference_mode(call) if leaves_inference else call()
     replays.append((_in_place if in_place else _allocating)(recording, tensors, result) or _never)
     if leaves_inference:  # the same memory, as an inference tensor
@@ -104,9 +108,15 @@ def _outside_inference_mode(call: Callable[[], Tensor]) -> Tensor:
 
 
 def _is_simple(tensors: Sequence[Tensor]) -> bool:
-    if not modes.are_plain(*tensors) or forced_backend() or torch.is_autocast_enabled("cpu"):
+    x = tensors[0]
+    if not modes.are_plain(*tensors) or forced_backend() or not 0 < x.nbytes <= _largest(x):
         return False
-    return all(tensor.is_cpu for tensor in tensors) and 0 < tensors[0].nbytes <= _LARGEST_BYTES
+    is_current = x.is_cpu or (x.is_cuda and x.get_device() == torch.cuda.current_device())
+    return is_current and all(tensor.device == x.device for tensor in tensors)
+
+
+def _largest(x: Tensor) -> int:
+    return _LARGEST_CPU_BYTES if x.is_cpu else _LARGEST_GPU_BYTES
 
 
 def _never(*_: Tensor) -> None:
@@ -122,8 +132,7 @@ def _in_place(recording: Any, tensors: Sequence[Tensor], _: Tensor) -> Replay | 
         if not x.untyped_storage().resizable():
             check_writable(x)
         mark_changed((x,))
-        run(x.data_ptr())
-        return x
+        return None if run(x.data_ptr()) else x
 
     return run and replay
 
@@ -145,14 +154,12 @@ def _allocating(recording: Any, tensors: Sequence[Tensor], result: Tensor) -> Re
         if not is_alike(*tensors) or is_watched() or forced_backend():
             return None
         tensors += tuple([new() for new in new_buffers])
-        run(*map(address_of, tensors), (result := new_result()).data_ptr())
-        return result
+        return None if run(*map(address_of, tensors), (y := new_result()).data_ptr()) else y
 
     def replay_one(x: Tensor) -> Tensor | None:
         if not is_alike(x) or is_watched() or forced_backend():
             return None
-        run(x.data_ptr(), (result := new_result()).data_ptr())
-        return result
+        return None if run(x.data_ptr(), (y := new_result()).data_ptr()) else y
 
     return run and (replay if len(tensors) + len(buffers) > 1 else replay_one)
 
@@ -163,5 +170,8 @@ def _is_all_of(output: Tensor, result: Tensor) -> bool:
 
 
 def _allocator(kernels: Any, like: Tensor) -> Callable[[], Tensor]:
-    new = partial(modes.empty_on_cpu, tuple(like.shape), like.stride(), like.dtype)
+    layout = tuple(like.shape), like.stride(), like.dtype
+    if like.is_cuda:
+        return partial(modes.empty_on_current_gpu, *layout)
+    new = partial(modes.empty_on_cpu, *layout)
     return new if like.nbytes < kernels.PREPARED_BYTES else lambda: kernels.prepare_output(new())

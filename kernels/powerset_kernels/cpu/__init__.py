@@ -7,6 +7,7 @@ from powerset_kernels.cpu.histogram import bump_means, bump_series
 from powerset_kernels.cpu.memory import PREPARED_BYTES, prepare_output
 from powerset_kernels.cpu.neighbors import gather_neighbors, scatter_neighbors
 from powerset_kernels.cpu.permutation import permute
+from powerset_kernels.cpu.player import in_turn
 from powerset_kernels.cpu.pooling import (
     max_pool,
     max_unpool,
@@ -15,7 +16,6 @@ from powerset_kernels.cpu.pooling import (
     pair_pool,
     pair_unpool,
 )
-from powerset_kernels.cpu.recording import Recording
 from powerset_kernels.cpu.subset_conv import MOST_DIRECT_ELEMENTS, subset_conv
 from powerset_kernels.cpu.sums import element_sums, subset_sums
 from powerset_kernels.cpu.transforms import transform
@@ -23,13 +23,13 @@ from powerset_kernels.cpu.transforms import transform
 __all__ = [
     "MOST_DIRECT_ELEMENTS",
     "PREPARED_BYTES",
-    "Recording",
     "bump_means",
     "bump_series",
     "conv",
     "conv_weight_gradient",
     "element_sums",
     "gather_neighbors",
+    "in_turn",
     "max_pool",
     "max_unpool",
     "merge_pool",

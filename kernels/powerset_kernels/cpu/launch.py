@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from powerset_kernels.cpu import recording
+from powerset_kernels import recording
 from powerset_kernels.cpu.compiler import compile_entry
 from powerset_kernels.cpu.player import PAGE_BYTES, Launch, step_layout
 from powerset_kernels.cpu.staging import INT, Int, builder

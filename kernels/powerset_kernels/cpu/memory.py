@@ -5,7 +5,7 @@ import mmap
 
 import torch
 
-from powerset_kernels.cpu import recording
+from powerset_kernels import recording
 
 PREPARED_BYTES = 4 << 20  # two huge pages
 _ADVICE = getattr(mmap, "MADV_HUGEPAGE", None)

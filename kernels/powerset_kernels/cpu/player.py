@@ -9,7 +9,7 @@ import functools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -17,9 +17,8 @@ from powerset_kernels.cpu.compiler import compile_entry
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, as_int, call, loop, minimum, stack_memory, when
 from powerset_kernels.cpu.vector import Accumulator
+from powerset_kernels.recording import Run
 
-# A function of tensors' addresses.
-Run = Callable[..., Any]
 PAGE_BYTES = 4096
 
 # The words of a step. A kernel gets the address of `_TASKS`, and its arguments follow these.

@@ -1,11 +1,10 @@
 """The GPU backend: Triton kernels, each compiled when it is first needed."""
 
-import torch
-
 from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.gpu.diagonal import position_matmul
 from powerset_kernels.gpu.histogram import bump_means, bump_series
+from powerset_kernels.gpu.launch import in_turn, prepare_output
 from powerset_kernels.gpu.neighbors import gather_neighbors, scatter_neighbors
 from powerset_kernels.gpu.permutation import permute
 from powerset_kernels.gpu.pooling import (
@@ -28,6 +27,7 @@ __all__ = [
     "conv_weight_gradient",
     "element_sums",
     "gather_neighbors",
+    "in_turn",
     "max_pool",
     "max_unpool",
     "merge_pool",
@@ -44,8 +44,3 @@ __all__ = [
     "subset_sums",
     "transform",
 ]
-
-
-def prepare_output(out: torch.Tensor) -> torch.Tensor:
-    """Device memory has no cost of first touch."""
-    return out

@@ -63,9 +63,7 @@ class _Layer(NamedTuple):
     def of(cls, x: torch.Tensor, weight: torch.Tensor, shift: Shift) -> "_Layer":
         """`weight` may be its gradient."""
         (out_channels, in_channels, taps), dtype, gpu = weight.shape, weight.dtype, device.of(x)
-        # This follows `torch.set_float32_matmul_precision`, and the newer switches too.
-        allows_tf32 = dtype == torch.float32 and gpu.is_nvidia
-        allows_tf32 = allows_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        allows_tf32 = dtype == torch.float32 and gpu.is_nvidia and device.allows_tf32()
         sizes = ceil_log2(x.shape[-1]), min(taps - 1, 1), in_channels, out_channels
         return cls(*sizes, shift.matrix, x.dtype, dtype, allows_tf32, gpu)
 

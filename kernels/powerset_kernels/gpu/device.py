@@ -65,6 +65,11 @@ def _described_by_driver(handle: Any) -> Device:
     )
 
 
+def allows_tf32() -> bool:
+    """This follows `torch.set_float32_matmul_precision`, and the newer switches too."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 def compute_type(dtype: torch.dtype) -> tl.dtype:
     """Narrow integers fill a register each anyway, and wrap when they are stored."""
     wide = compute_dtype(dtype)

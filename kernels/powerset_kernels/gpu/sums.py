@@ -35,11 +35,11 @@ def _run(
     wide: torch.dtype,
     centered: bool,
 ) -> None:
-    table = _table(weights, wide, signals.device) if weights else None
-    kind = signals.dtype, values.dtype, table is None
     with device.selected(signals):
         sizes = signals.numel(), ceil_log2(signals.shape[-1]), values.shape[-1]
-        _launch(kernel, sizes, centered, kind, device.of(signals))(signals, values, table)
+        table = (weights, wide, signals.device) if weights else None
+        dtypes = signals.dtype, values.dtype
+        _launch(kernel, sizes, centered, table, dtypes, device.of(signals))(signals, values)
 
 
 # Never evicted, because a captured graph may hold the address.
@@ -50,7 +50,12 @@ def _table(weights: SizeWeights, dtype: torch.dtype, place: torch.device) -> tor
 
 @functools.lru_cache(maxsize=256)
 def _launch(
-    kernel: Any, sizes: tuple[int, int, int], centered: bool, kind: Any, gpu: device.Device
+    kernel: Any,
+    sizes: tuple[int, int, int],
+    centered: bool,
+    table: Any,
+    dtypes: tuple[torch.dtype, torch.dtype],
+    gpu: device.Device,
 ) -> Launch:
     size, n, columns = sizes
     bits = min(n, BLOCK_BITS)
@@ -61,6 +66,7 @@ def _launch(
         gpu,
         ceil_div(size >> bits, rows),
         {"num_warps": 1},
+        table=table and _table(*table),
         blocks=size >> bits,
         N=n,
         COLUMNS=columns,
@@ -68,7 +74,7 @@ def _launch(
         LOW=min(bits, device.WARP_LOAD_BITS),
         HIGH=max(bits - device.WARP_LOAD_BITS, 0),
         CENTERED=centered,
-        COMPUTE=device.compute_type(kind[0]),
+        COMPUTE=device.compute_type(dtypes[0]),
     )
 
 
@@ -76,8 +82,8 @@ def _launch(
 def _element_sums(
     x: tl.tensor,
     out: tl.tensor,
-    table: tl.tensor,
     first_program: tl.int64,
+    table: tl.tensor,
     blocks: tl.int64,
     N: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -141,8 +147,8 @@ def _as_float64(values: tl.tensor) -> tl.tensor:
 def _subset_sums(
     out: tl.tensor,
     values: tl.tensor,
-    table: tl.tensor,
     first_program: tl.int64,
+    table: tl.tensor,
     blocks: tl.int64,
     N: tl.constexpr,
     COLUMNS: tl.constexpr,

@@ -1,20 +1,23 @@
 """The launches of one call, kept so that they can run again on other tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
-from powerset_kernels.cpu.player import Launch, Run, in_turn
-
-# A recording keeps tensors alive, so that each address names one. Past this size it gives up.
-_MOST_BYTES = 1 << 26
+# (*addresses) -> whether it refused them, and launched nothing
+Run = Callable[..., Any]
 
 
 @dataclass
 class Recording:
-    launches: list[tuple[Launch, Sequence[Tensor]]] = field(default_factory=list)
+    # (a backend's launches, the places of each one's tensors among the addresses) -> all in one
+    in_turn: Callable[[Any, Sequence[Sequence[int]]], Run | None]
+    # It keeps tensors alive, so that each address names one. Past this size it gives up.
+    most_bytes: int
+    launches: list[tuple[Any, Sequence[Tensor]]] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # all that were prepared
     _sizes: dict[int, int] = field(default_factory=dict)  # by address
 
@@ -25,7 +28,7 @@ class Recording:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
 
-    def add_launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+    def add_launch(self, launch: Any, tensors: Sequence[Tensor]) -> None:
         self.launches.append((launch, tensors))
         self._count(tensors)
 
@@ -35,7 +38,7 @@ class Recording:
 
     def _count(self, tensors: Sequence[Tensor]) -> None:
         self._sizes.update((tensor.data_ptr(), tensor.nbytes) for tensor in tensors)
-        if sum(self._sizes.values()) > _MOST_BYTES:
+        if sum(self._sizes.values()) > self.most_bytes:
             self.launches, self.outputs = [], []
             _current.set(None)
 
@@ -45,7 +48,7 @@ class Recording:
         picks = [[places.get(t.data_ptr(), -1) for t in used] for _, used in self.launches]
         if {place for pick in picks for place in pick} != set(range(len(tensors))):
             return None
-        return in_turn([launch for launch, _ in self.launches], picks)
+        return self.in_turn([launch for launch, _ in self.launches], picks)
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
