@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import triton_powerset as tp
-from powerset_kernels.cpu import transforms
+from powerset_kernels.cpu import transform_tile, transforms
 from powerset_kernels.plan import TileLimits
 from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within, in_two_halves
 from triton_powerset._contract import TRANSFORM_LIMITS
@@ -55,6 +55,16 @@ def test_three_passes_on_the_cpu(monkeypatch, dtype):
     x = torch.randn(2**18, dtype=dtype)
     assert len(transforms._passes(2**18, 18, 1, dtype, torch.get_num_threads())) == 3
     assert_within(TRANSFORM_LIMITS, tp.mobius(x), in_two_halves(tp.reference.mobius, x))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.complex64])
+def test_distant_rows_give_the_same_bits_a_whole_line_at_a_time(monkeypatch, dtype):
+    monkeypatch.setattr(transforms, "_launches", transforms._launches.__wrapped__)
+    x = torch.randn(2**10, 259, dtype=dtype)
+    expected = tp.hadamard(x, 0.3, dim=0)
+    monkeypatch.setattr(transform_tile, "ALIASING_BYTES", 0)
+    with tp.use_backend("cpu"):  # which replays nothing
+        assert torch.equal(tp.hadamard(x, 0.3, dim=0), expected)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.complex64, torch.complex128])

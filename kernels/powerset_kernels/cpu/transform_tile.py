@@ -19,6 +19,8 @@ from powerset_kernels.plan import Pass, ceil_div, ceil_log2, split_evenly
 # Rows a power of two apart share one cache set, and a level-1 cache has as few as 8 ways.
 _REGISTER_BITS = 3
 _PREFETCH_BYTES = 4096
+# On AMD Zen, rows this far apart evict each other from that cache, so each line gets one visit.
+ALIASING_BYTES = 1 << 28
 
 
 class Tile(NamedTuple):
@@ -37,6 +39,8 @@ class Tile(NamedTuple):
         if pass_.contiguous:
             ragged = pass_.span < lanes
         else:
+            if pass_.span * dtype.itemsize > ALIASING_BYTES:
+                lanes = target.CACHE_LINE_BYTES // dtype.itemsize
             lanes, ragged = min(lanes, columns), pass_.stride % columns != 0
         return cls(dtype, pass_.bits, pass_.column_bits, pass_.contiguous, lanes, ragged)
 
