@@ -4,6 +4,7 @@ import torch
 
 from powerset_kernels import gpu
 from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.recording import Recording
 from triton_powerset._shifts import HADAMARD, SHIFTS
 
 
@@ -117,3 +118,12 @@ def without_hops(n, channels, dtype=torch.float32):
 def precise_gradient(n, channels):
     *call, out, shift = without_hops(n, (channels, channels))[1]
     return *call, out.double(), shift
+
+
+def replay_conv(*addresses, precision_then="highest"):
+    """Records a call, and replays it on addresses for its input, weight, taps and result."""
+    x, weight, out = torch.empty(1, 8, 16), torch.empty(8, 8, 5), torch.empty(1, 8, 16)
+    with Recording(gpu.in_turn, most_bytes=2**20) as recording:
+        gpu.conv(x, weight, None, out, SHIFTS["difference"], False)
+    torch.set_float32_matmul_precision(precision_then)
+    recording.on_addresses_of([x, weight, *recording.outputs, out])(*addresses)

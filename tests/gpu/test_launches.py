@@ -161,6 +161,18 @@ def test_a_repeated_launch_passes_what_triton_passed(launches):
         assert launches("sm_90", *call) == launches("sm_90", *call)
 
 
+def test_a_replay_passes_new_addresses_in_the_places_of_the_tensors(launches):
+    taps, conv, taps_again, conv_again = launches("sm_90", calls.replay_conv, 16, 32, 48, 64)
+    assert taps_again == taps._replace(tensors=(), scalars="[32, 48, " + taps.scalars[1:])
+    addresses = conv.scalars.replace("[None", "[16, 48, None, 64", 1)
+    assert conv_again == conv._replace(tensors=(), scalars=addresses)
+
+
+def test_a_replay_refuses_what_needs_other_binaries(launches):
+    assert len(launches("sm_90", calls.replay_conv, 20, 32, 48, 64)) == 2
+    assert len(launches("sm_90", calls.replay_conv, 16, 32, 48, 64, precision_then="high")) == 2
+
+
 def test_an_unaligned_tensor_gets_its_own_kernel(launches):
     function, x, out, *rest = calls.transform(10, batch=8)
     (aligned,) = launches("sm_90", function, x, out, *rest)
@@ -193,5 +205,5 @@ def test_transforms_are_tuned_on_bounded_scratch(launches):
 
 
 def test_the_weight_gradient_has_a_bounded_workspace(launches):
-    (record,) = launches("sm_90", *calls.weight_gradient(28, (32, 32)))
+    record, _ = launches("sm_90", *calls.weight_gradient(28, (32, 32)))
     assert 8 * record.tensors[-1] <= convolution.WORKSPACE_BYTES

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from powerset_kernels import gpu
 from powerset_kernels.factors import Fold
 from powerset_kernels.gpu import convolution, transforms
 from tests.gpu import calls
@@ -17,10 +18,10 @@ UNCHUNKED = [index for index, config in enumerate(transforms.CONFIGS) if not con
 
 
 def machine_code(launches, call, **options):
-    (record,) = launches("sm_90", *call, **options)
-    code = MachineCode(record)
-    assert code.spilled_bytes == 0
-    return code
+    """Of a call's main kernel. A convolution has a short one that rearranges its taps."""
+    codes = [MachineCode(record) for record in launches("sm_90", *call, **options)]
+    assert not any(code.spilled_bytes for code in codes)
+    return codes[0 if call[0] is gpu.conv_weight_gradient else -1]
 
 
 @pytest.mark.parametrize("config", UNCHUNKED)

@@ -4,7 +4,15 @@ import pytest
 import torch
 
 from powerset_kernels import gpu
-from powerset_kernels.gpu import convolution, diagonal, launch, pooling, transforms, tuning
+from powerset_kernels.gpu import (
+    conv_taps,
+    convolution,
+    diagonal,
+    launch,
+    pooling,
+    transforms,
+    tuning,
+)
 from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import TileLimits
 from triton_powerset import reference
@@ -259,6 +267,13 @@ def test_relu_keeps_a_nan_within_its_sample():
     y = conv(x, weight, None, "difference", relu=True)
     assert error(y[0], reference.conv(x[0], weight, relu=True)) < 1e-5
     assert y[1, :, 0].isnan().all()
+
+
+@pytest.mark.parametrize("parts", [1, 2, 257])
+def test_the_parts_of_a_weight_gradient_add_up(parts):
+    sums = torch.randint(99, (parts, 3, 5, 7), device=DEVICE).double()
+    actual = written(lambda out: conv_taps.add_parts(sums, out), sums.float(), (5, 7, 3))
+    assert_same(actual, sums.sum(0).permute(1, 2, 0))
 
 
 def test_weight_gradient_within_a_small_workspace(monkeypatch):

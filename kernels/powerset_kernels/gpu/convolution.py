@@ -10,7 +10,8 @@ from powerset_kernels.factors import Factor, Pair, Shift
 from powerset_kernels.gpu import device, tuning
 from powerset_kernels.gpu.conv_forward import conv_forward
 from powerset_kernels.gpu.conv_gradient import weight_gradient
-from powerset_kernels.gpu.launch import Launch
+from powerset_kernels.gpu.conv_taps import add_parts, by_tap
+from powerset_kernels.gpu.launch import Launch, prepare_output
 from powerset_kernels.plan import ceil_div, ceil_log2
 
 # How channels are multiplied: by outer products, by `tl.dot` on ordinary cores, or on tensor cores.
@@ -139,7 +140,7 @@ def conv(
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
     layer = _Layer.of(x, weight, shift)
-    taps = weight.permute(2, 0, 1).contiguous()
+    taps = by_tap(weight)
     bias = None if bias is None else bias.contiguous()
 
     def run(config: Config, size: int) -> None:
@@ -160,11 +161,11 @@ def conv_weight_gradient(
     def run(config: Config, size: int) -> torch.Tensor:
         parts, launch = _gradient_launch(layer, config, size)
         shape = parts, layer.taps, layer.out_channels, layer.in_channels
-        sums = x.new_empty(shape, dtype=torch.float64)
+        sums = prepare_output(x.new_empty(shape, dtype=torch.float64))
         launch(gradient, x, sums)
-        return (sums.sum(0) if parts > 1 else sums[0]).permute(1, 2, 0)
+        return sums
 
-    out.copy_(_run_tuned(weight_gradient, layer, GRADIENT_CONFIGS[layer.route], x, run))
+    add_parts(_run_tuned(weight_gradient, layer, GRADIENT_CONFIGS[layer.route], x, run), out)
 
 
 def _run_tuned(
