@@ -230,9 +230,9 @@ def test_compiled_autograd(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_jit_trace():
+def test_the_tracer_of_torchscript():
     pool, (x, other) = tp.nn.HistogramPool(2), torch.randn(2, 3, 2, 8)
-    assert torch.equal(torch.jit.trace(pool, x)(other), pool(other))
+    assert torch.equal(torch.jit._trace.trace(pool, x)(other), pool(other))
 
 
 def test_meta_tensors(case):

@@ -169,3 +169,32 @@ def test_multiview_survives_half_precision_and_an_empty_batch():
     assert model(x[:0]).shape == (0, 2)
     assert model(x).isfinite().all()
     assert all(value.isfinite().all() for value in model.state_dict().values())
+
+
+_MODULES = {
+    "AvgPool": (),
+    "CardinalityPool": (),
+    "DeepSetsTable": (torch.nn.Tanh(), torch.nn.Tanh()),
+    "HistogramPool": (2,),
+    "HypercubeConv": (2, 3, 4, 2),
+    "MaxPool": (),
+    "MergePool": (),
+    "MultiviewCNN": (2, 3, 4),
+    "PermuteElements": ([1, 2, 0, 3],),
+    "PowersetCNN": (2, 3, 4),
+    "PowersetConv": (2, 3, 4),
+    "PowersetRNN": (2, 3, 2, 4),
+    "SetLinear": (4, 3),
+    "SpectralConv": (2, 3, 4),
+    "SpectralPool": (),
+    "SymmetricConv": (2, 3, 4, 2),
+}
+
+
+@pytest.mark.parametrize("name", tp.nn.__all__)
+def test_every_module_compiles_to_one_graph(name):
+    torch.compiler.reset()
+    module = getattr(tp.nn, name)(*_MODULES[name]).eval()
+    x = torch.randn({"DeepSetsTable": (3, 4, 2), "SetLinear": (3, 5, 4)}.get(name, (3, 2, 16)))
+    x = x[None] if name == "PowersetRNN" else x
+    torch.testing.assert_close(torch.compile(module, fullgraph=True, backend="eager")(x), module(x))

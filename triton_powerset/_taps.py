@@ -5,8 +5,13 @@ import math
 import numpy as np
 
 
+def set_count(n: int, size: int) -> int:
+    """`math.comb`, which `torch.compile` cannot trace on Python 3.15."""
+    return math.prod(range(n, n - size, -1)) // math.prod(range(1, size + 1))
+
+
 def tap_count(n: int, hops: int) -> int:
-    return sum(math.comb(n, size) for size in range(min(hops, n) + 1))
+    return sum(set_count(n, size) for size in range(min(hops, n) + 1))
 
 
 def tap_sizes(n: int, hops: int) -> np.ndarray:

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
-
-Number = TypeVar("Number", bound=Any)  # an `int`, or a kernel's run-time integer
+from typing import Any, NamedTuple
 
 # A kernel reduces this many elements at a time. The others follow in float64.
 BLOCK_BITS = 10
@@ -57,7 +55,8 @@ class Step(NamedTuple):
     scale: float
 
 
-def ceil_div(a: Number, b: Any) -> Number:
+def ceil_div[Number: Any](a: Number, b: Any) -> Number:
+    """Of an `int`, or of a kernel's run-time integer."""
     return (a + (b - 1)) // b
 
 

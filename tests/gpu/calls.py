@@ -125,5 +125,6 @@ def replay_conv(*addresses, precision_then="highest"):
     x, weight, out = torch.empty(1, 8, 16), torch.empty(8, 8, 5), torch.empty(1, 8, 16)
     with Recording(gpu.in_turn, most_bytes=2**20) as recording:
         gpu.conv(x, weight, None, out, SHIFTS["difference"], False)
+    run = recording.on_addresses_of([x, weight, *recording.outputs, out])
     torch.set_float32_matmul_precision(precision_then)
-    recording.on_addresses_of([x, weight, *recording.outputs, out])(*addresses)
+    run(*addresses)

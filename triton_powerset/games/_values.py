@@ -1,12 +1,12 @@
 """One number for each element, or for each order."""
 
-import math
 from typing import Any
 
 import torch
 
 from triton_powerset._scaling import within_one
 from triton_powerset._shifts import HADAMARD
+from triton_powerset._taps import set_count
 from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import Signal
 from triton_powerset.games._game import Game
@@ -26,7 +26,7 @@ def shapley_values(v: Signal) -> Signal:
     game = Game.of("shapley_values", v)
     n = game.n
     # A set of size k follows the joining of each of its elements, and precedes that of the others.
-    after = [1 / (k * math.comb(n, k)) if k else 0.0 for k in range(n + 1)]
+    after = [1 / (k * set_count(n, k)) if k else 0.0 for k in range(n + 1)]
     return _mean_gains(game, after, after[::-1])
 
 

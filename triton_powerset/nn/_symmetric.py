@@ -1,6 +1,5 @@
 """Layers that commute with every relabelling of the elements."""
 
-import math
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
 from triton_powerset._shifts import ShiftName
+from triton_powerset._taps import set_count
 from triton_powerset.nn._base import Device, Filter
 
 Operator = Literal["adjacency", "laplacian", "kipf"]
@@ -47,7 +47,7 @@ class SymmetricConv(Filter):
         nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
         # Shifted copies are alike, so each size starts as a weight on their mean.
         for size, shared in enumerate(self.weight.unbind(-1)):
-            shared /= max(math.comb(self.n, size), 1)
+            shared /= max(set_count(self.n, size), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         _checks.layer_input("SymmetricConv", x, self.in_channels, self.n)
@@ -55,7 +55,7 @@ class SymmetricConv(Filter):
         if not 2 <= self.hops <= self.n // 2:
             taps = _tied_taps(self.weight, self.n)
             return conv(x, taps, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
-        totals = [w * math.comb(self.n, k) for k, w in enumerate(self.weight.unbind(-1))]
+        totals = [w * set_count(self.n, k) for k, w in enumerate(self.weight.unbind(-1))]
         return _mixed(self._means(x), torch.stack(totals, -1), self.bias, self.relu)
 
     def _means(self, x: Tensor) -> list[Tensor]:

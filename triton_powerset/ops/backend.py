@@ -44,7 +44,7 @@ def _load(forced: str | None, device_type: str) -> ModuleType:
     if forced == "cpu":
         raise ValueError("the 'cpu' backend needs CPU tensors, but these are on 'cuda'")
     if importlib.util.find_spec("triton") is None:
-        raise RuntimeError("the 'triton' backend needs Triton: pip install 'triton>=3.6'")
+        raise RuntimeError("the 'triton' backend needs Triton: pip install triton")
     kernels = importlib.import_module("powerset_kernels.gpu")
     if device_type == "cpu" and not kernels.device.INTERPRETED:
         raise RuntimeError(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from powerset_kernels.factors import Factor, transposed
 from triton_powerset._shifts import HADAMARD, SHIFTS, ZETA
-from triton_powerset._taps import tap_masks, tap_sizes
+from triton_powerset._taps import set_count, tap_masks, tap_sizes
 
 
 def kron_transform(x: Tensor, factors: Sequence[Any] | Tensor) -> Tensor:
@@ -120,7 +120,7 @@ def banzhaf_values(v: Tensor) -> Tensor:
 def shapley_values(v: Tensor) -> Tensor:
     """A weighted sum of each element's gains."""
     n = elements(v)
-    by_size = v.new_tensor([1 / (n * math.comb(n - 1, size)) for size in range(n)])
+    by_size = v.new_tensor([1 / (n * set_count(n - 1, size)) for size in range(n)])
     weights = _size_members(2 ** (n - 1), v.dtype, v.device) @ by_size
     return torch.stack([_pairs(v, e).diff(dim=-2).flatten(-3) @ weights for e in range(n)], -1)
 

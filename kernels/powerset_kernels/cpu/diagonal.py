@@ -16,7 +16,7 @@ from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, Int, loop, minimum, when
 from powerset_kernels.cpu.vector import Products, Vector, where
 from powerset_kernels.numerics import compute_dtype
-from powerset_kernels.plan import Number, ceil_div, ceil_log2
+from powerset_kernels.plan import ceil_div, ceil_log2
 
 # The most rows, columns and terms of a block. Blocks of terms are combined in float64.
 _BLOCK = 32
@@ -65,12 +65,12 @@ def position_matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None
     )
 
 
-def _rooms(columns: Number, terms: Number, is_short: bool) -> list[tuple[Any, Any]]:
+def _rooms[Number: Any](columns: Number, terms: Number, is_short: bool) -> list[tuple[Any, Any]]:
     """The shapes in scratch of the left block, the right one and their sums."""
     return [(_PASSING_ROWS if is_short else _BLOCK, terms), (columns, terms), (_BLOCK, _BLOCK)]
 
 
-def _plane(rows: Number, columns: Number) -> Number:
+def _plane[Number: Any](rows: Number, columns: Number) -> Number:
     """The vectors of scratch for one vector of positions. The gaps stagger the cache sets."""
     return rows * (columns + 1) + 1
 

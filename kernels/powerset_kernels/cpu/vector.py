@@ -1,7 +1,6 @@
 """SIMD values of a CPU kernel."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar
 
 import torch
 from llvmlite import ir
@@ -140,10 +139,7 @@ def sum_lanes(vectors: Sequence[Vector]) -> Vector:
     return vectors[0].shuffle(range(count))
 
 
-Value = TypeVar("Value", Vector, Int)
-
-
-class Accumulator(Generic[Value]):
+class Accumulator[Value: (Vector, Int)]:
     """A value that a run-time loop updates."""
 
     def __init__(self, initial: Value) -> None:

@@ -10,7 +10,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import triton
@@ -18,7 +18,6 @@ from triton.runtime.cache import get_cache_manager
 
 from powerset_kernels.gpu import device
 
-Config = TypeVar("Config")
 Trial = Callable[[], None]
 
 # Below this many values a launch costs more than the kernel, and timings would be noise.
@@ -29,7 +28,7 @@ _choices: dict[Hashable, int] = {}
 _lock = threading.Lock()
 
 
-def choose(
+def choose[Config](
     kernel: Any,
     key: Hashable,
     candidates: Sequence[Config],
@@ -51,7 +50,7 @@ def choose(
     return candidates[_choices[key]]
 
 
-def _recall_or_time(
+def _recall_or_time[Config](
     kernel: Any, key: Hashable, candidates: Sequence[Config], make_trial: Callable[[Config], Trial]
 ) -> int:
     identity = repr((key, candidates, kernel.cache_key, triton.__version__))
