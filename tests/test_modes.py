@@ -170,7 +170,7 @@ def test_elements_as_arguments_of_a_compiled_function():
     "pool",
     [tp.max_pool, tp.avg_pool, *(partial(tp.spectral_pool, shift=shift) for shift in SHIFTS)],
 )
-def test_a_compiler_may_fuse_a_pooling_that_needs_no_gradient(pool):
+def test_a_compiler_may_fuse_a_pooling_of_pairs(pool):
     torch.compiler.reset()
     graphs, x = [], torch.randn(64, 3, 2).permute(2, 1, 0)
     x[0, 0, :2], x[1, 1, 16:18] = torch.nan, torch.inf
@@ -182,10 +182,14 @@ def test_a_compiler_may_fuse_a_pooling_that_needs_no_gradient(pool):
         torch.testing.assert_close(
             compiled(signal), expected, rtol=0, atol=0, equal_nan=True, check_stride=len(signal) > 0
         )
-    assert ["triton_powerset" in graph.code for graph in graphs] == [False, False, True, True]
+    upstream = x[..., :32].flip(0)
+    gradients = (torch.autograd.grad(y, signal, upstream) for y in (compiled(signal), expected))
+    torch.testing.assert_close(*gradients, rtol=0, atol=0, equal_nan=True)
+    is_opaque = ["triton_powerset" in graph.code for graph in graphs]
+    assert is_opaque == [False, False, True, pool is tp.max_pool]
 
 
-def test_a_compiler_fuses_no_pooling_whose_gradient_vmap_hides():
+def test_a_compiler_fuses_no_maximum_whose_gradient_vmap_hides():
     x = torch.full((1, 32), torch.nan, requires_grad=True)
     y = torch.compile(vmap(tp.max_pool), fullgraph=True, backend="aot_eager")(x)
     assert torch.autograd.grad(y.sum(), x)[0].isnan().all()

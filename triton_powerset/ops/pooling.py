@@ -126,7 +126,8 @@ class MaxPool(AlongLastAxis):
 
     @staticmethod
     def fusable(x: Tensor, element: int) -> Tensor | None:
-        return _fused(torch.maximum, x, element)
+        """Inductor's gradient is far slower than ours, and treats a NaN otherwise."""
+        return _fused(torch.maximum, x, element) if is_traced_for_inference(x) else None
 
 
 class MaxUnpool(Primitive):
@@ -165,11 +166,11 @@ def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
 
 
 def _fused(combine: Callable[..., Tensor], x: Tensor, element: int) -> Tensor | None:
-    """For closer pairs, half types or a gradient, Inductor's CPU code is far slower than ours."""
-    if element < 4 or x.dtype.itemsize < 4 or not is_traced_for_inference(x):
+    """For closer pairs Inductor's CPU code is far slower. Half types would be rounded twice."""
+    if element < 4 or x.dtype.itemsize < 4:
         return None
     pairs = x.unflatten(-1, (x.shape[-1] // 2 ** (element + 1), 2, 2**element))
-    return combine(*pairs.unbind(-2)).flatten(-2).contiguous()
+    return combine(*(side.flatten(-2) for side in pairs.unbind(-2))).contiguous()
 
 
 def _at_maxima(values: Tensor, x: Tensor, element: int) -> Tensor:
