@@ -57,6 +57,32 @@ def test_interactions_and_their_gradients(device, monkeypatch, index, order, den
     assert_matches(CONVOLUTION_LIMITS, partial(scores, **options), naive, v)
 
 
+@pytest.mark.parametrize("index", ["SII", "k-SII", "STII", "FSII"])
+@pytest.mark.parametrize(("order", "first"), [(1, 0), (1, 3), (2, 1), (3, 2)])
+def test_interactions_by_groups(device, monkeypatch, index, order, first):
+    monkeypatch.setattr(games._interactions, "_DENSE_ELEMENTS", 0)
+    monkeypatch.setattr(games._scores, "_FIRST_GROUPED", first)
+    monkeypatch.setattr(games._scores, "_LEAST_GAIN", 0)
+    options = {"order": order, "index": index}
+    v = torch.randn(2, 2**7, dtype=torch.float64, device=device)
+    naive = partial(tp.reference.interactions, **options)
+    assert_matches(CONVOLUTION_LIMITS, partial(scores, **options), naive, v)
+
+
+def test_interactions_by_groups_in_other_modes(monkeypatch):
+    function, v = partial(scores, order=2, index="k-SII"), torch.randn(3, 2**18).double()
+    with monkeypatch.context() as patch:
+        patch.setattr(games._scores, "_LEAST_GAIN", math.inf)
+        expected = function(v)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch.autocast("cpu"):
+        results = [function(v), torch.vmap(function)(v), compiled(v)]
+    for result in *results, torch.func.jvp(function, (v,), (v,))[1]:
+        assert_within(CONVOLUTION_LIMITS, result, expected)
+    assert function(v[:0]).shape == (0, 171)
+    assert function(v.to("meta")).shape == expected.shape
+
+
 @pytest.mark.parametrize("index", ["FSII", "FBII"])
 def test_the_faithful_indices_are_their_regressions(index):
     n, v = 5, torch.randn(32, dtype=torch.float64)
@@ -202,7 +228,10 @@ def test_bad_input(call, message):
 
 
 @pytest.mark.parametrize("index", INDICES)
-@pytest.mark.parametrize("n", [8, 9])
-def test_an_element_without_any_effect_has_no_interactions_at_all(index, n):
-    result = games.interactions(torch.randn(2 ** (n - 1), dtype=torch.float64).repeat(2), 3, index)
-    assert not any(result[subset] for subset in result if n - 1 in subset)
+@pytest.mark.parametrize(
+    ("n", "order", "idle"), [(8, 3, 7), (9, 3, 8), (18, 2, 0), (18, 2, 5), (19, 2, 18)]
+)
+def test_an_element_without_any_effect_has_no_interactions_at_all(index, n, order, idle):
+    v = torch.randn(2 ** (n - 1 - idle), 2**idle, dtype=torch.float64).repeat(1, 2).flatten()
+    result = games.interactions(v, order, index)
+    assert not any(result[subset] for subset in result if idle in subset)

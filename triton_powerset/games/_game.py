@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from triton_powerset import _arrays, _checks
+from triton_powerset._shifts import HADAMARD
 from triton_powerset.ops.sharding import with_rule
+from triton_powerset.ops.transform import transform
 
 
 class Game(NamedTuple):
@@ -33,7 +35,9 @@ class Game(NamedTuple):
 
     def centered(self) -> Tensor:
         """`v - v[∅]` in float64, so that a large constant costs no precision."""
-        return self.v.to(torch.float64, copy=True).sub_(self.v[..., :1].double())
+        # A transform of no element widens a signal, and maps fresh memory faster than torch does.
+        wide = transform(self.v, HADAMARD, self.v.ndim - 1, 0, 1.0, torch.float64)
+        return wide.sub_(self.v[..., :1].double())
 
     def answer(self, result: Tensor) -> Any:
         result = result.to(dtype=self.dtype) if result.is_floating_point() else result

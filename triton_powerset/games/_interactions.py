@@ -1,21 +1,20 @@
 """Interaction indices."""
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, combinations, islice
+from itertools import islice
 from typing import Any, get_args
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from triton_powerset import _checks
-from triton_powerset._transforms import kron_transform, mobius, zeta
+from triton_powerset._transforms import mobius, zeta
 from triton_powerset.games._game import Game
-from triton_powerset.games._indices import IndexName, rule
-from triton_powerset.ops.modes import are_plain, untraced
-
-Subset = tuple[int, ...]
+from triton_powerset.games._indices import IndexName
+from triton_powerset.games._scores import Subset, all_scores, subsets
+from triton_powerset.ops.modes import are_plain
 
 # Up to this n, one product with a matrix is faster than the transforms.
 _DENSE_ELEMENTS = 8
@@ -31,7 +30,7 @@ class Interactions(Mapping[Subset, Any]):
         self.scores, self.n, self.order, self.index = scores, n, order, index
 
     def __iter__(self) -> Iterator[Subset]:
-        return _subsets(range(self.n), self.order)
+        return subsets(range(self.n), self.order)
 
     def __len__(self) -> int:
         return self.scores.shape[-1]
@@ -74,13 +73,14 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
     """
     game = Game.of("interactions", v)
     _checks.choice("interactions", "index", index, get_args(IndexName))
-    if not 1 <= (order := _checks.integer("interactions", "order", order)) <= game.n:
+    order = operator.index(_checks.integer("interactions", "order", order))  # never symbolic
+    if not 1 <= order <= game.n:
         raise ValueError(f"interactions: order is {order}, but must be from 1 to n={game.n}")
     if game.n <= _DENSE_ELEMENTS and are_plain(game.v.detach()):
         # By way of differences, so that an element without any effect gets exact zeros.
         scores = mobius(game.v.double()) @ _matrix(index, game.n, order, game.v.device)
     else:
-        scores = _scores(game.centered(), index, game.n, order)
+        scores = all_scores(game.centered(), index, game.n, order)
     return Interactions(game.answer(scores), game.n, order, index)
 
 
@@ -89,46 +89,4 @@ def _matrix(index: str, n: int, order: int, device: torch.device) -> Tensor:
     """Row T has the scores of the game that is 1 at the supersets of T."""
     with torch.inference_mode(False):  # a later call may have to save it for a gradient
         games = zeta(torch.eye(2**n, dtype=torch.float64, device=device))
-        return _scores(games - games[:, :1], index, n, order)
-
-
-def _scores(centered: Tensor, index: str, n: int, order: int) -> Tensor:
-    sets, sizes = _layout(n, order).to(centered.device)
-    nodes, corrections = _rule(index, n, order)
-
-    def by_size(weights: list[float]) -> Tensor:
-        return torch.tensor(weights, dtype=torch.float64, device=sets.device)[sizes]
-
-    # Fresh memory costs more than a transform, so one buffer serves all where nothing records them.
-    buffer = torch.empty_like(centered) if are_plain(centered) else None
-    scores: Any = sum(
-        kron_transform(centered, [[1 - t, t], [-1, 1]], out=buffer)[..., sets] * by_size(weights)
-        for t, weights in nodes
-    )
-    corrected = scores
-    for size in range(2, len(corrections)):
-        own_scores = scores * (sizes == size)
-        if buffer is None:
-            layer = torch.zeros_like(centered).index_copy(-1, sets, own_scores)
-        else:
-            layer = buffer.zero_().index_copy_(-1, sets, own_scores)
-        weights = [corrections[size - own] if own < size else 0.0 for own in range(order + 1)]
-        corrected = corrected + zeta(layer, "supersets", out=buffer)[..., sets] * by_size(weights)
-    return corrected
-
-
-def _subsets(items: Iterable[int], order: int) -> Iterator[Subset]:
-    return chain.from_iterable(combinations(items, size) for size in range(1, order + 1))
-
-
-@untraced
-def _layout(n: int, order: int) -> Tensor:
-    """A row of indices and a row of sizes."""
-    bits = [1 << element for element in range(n)]
-    rows = [np.fromiter(map(measure, _subsets(bits, order)), np.int64) for measure in (sum, len)]
-    return torch.from_numpy(np.stack(rows))
-
-
-@untraced
-def _rule(index: str, n: int, order: int) -> tuple[Any, ...]:
-    return tuple(rule(index, n, order))  # torch 2.11 cannot keep a named tuple as a constant
+        return all_scores(games - games[:, :1], index, n, order)
