@@ -173,6 +173,15 @@ def test_scores_are_read_by_subset():
     assert (0, 1, 2) not in result
 
 
+def test_a_compiled_function_reads_scores_by_its_arguments():
+    v = torch.randn(16)
+    read = torch.compile(
+        lambda a, b: games.interactions(v)[a, b], fullgraph=True, backend="aot_eager"
+    )
+    for pair in (0, 1), (3, 2):
+        torch.testing.assert_close(read(*pair), games.interactions(v)[pair])
+
+
 def is_submodular(v, n):
     return all(
         v[a | 1 << e] - v[a] >= v[b | 1 << e] - v[b]

@@ -1,6 +1,7 @@
 """The launches of one call, kept so that they can run again on other tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,3 +54,13 @@ class Recording:
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 current = _current.get
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """For launches that are no part of the call."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -120,10 +120,10 @@ def precise_gradient(n, channels):
     return *call, out.double(), shift
 
 
-def replay_conv(*addresses, precision_then="highest"):
+def replay_conv(*addresses, precision_then="highest", batch=1):
     """Records a call, and replays it on addresses for its input, weight, taps and result."""
-    x, weight, out = torch.empty(1, 8, 16), torch.empty(8, 8, 5), torch.empty(1, 8, 16)
-    with Recording(gpu.in_turn, most_bytes=2**20) as recording:
+    x, weight, out = torch.empty(batch, 8, 16), torch.empty(8, 8, 5), torch.empty(batch, 8, 16)
+    with Recording(gpu.in_turn, most_bytes=2**26) as recording:
         gpu.conv(x, weight, None, out, SHIFTS["difference"], False)
     run = recording.on_addresses_of([x, weight, *recording.outputs, out])
     torch.set_float32_matmul_precision(precision_then)

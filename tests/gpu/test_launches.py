@@ -173,6 +173,12 @@ def test_a_replay_refuses_what_needs_other_binaries(launches):
     assert len(launches("sm_90", calls.replay_conv, 16, 32, 48, 64, precision_then="high")) == 2
 
 
+def test_a_replay_leaves_out_the_trials_of_tuning(launches):
+    made = launches("sm_90", calls.replay_conv, 16, 32, 48, 64, batch=2**15, config=None)
+    # Only replayed launches get addresses in the place of tensors.
+    assert [bool(launch.tensors) for launch in made] == [True] * 4 + [False] * 2
+
+
 def test_an_unaligned_tensor_gets_its_own_kernel(launches):
     function, x, out, *rest = calls.transform(10, batch=8)
     (aligned,) = launches("sm_90", function, x, out, *rest)

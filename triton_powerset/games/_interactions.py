@@ -37,7 +37,8 @@ class Interactions(Mapping[Subset, Any]):
 
     def __getitem__(self, subset: Iterable[int] | int) -> Any:
         elements = subset.tolist() if hasattr(subset, "tolist") else subset
-        key = tuple(sorted(elements)) if isinstance(elements, Iterable) else (elements,)
+        listed = elements if isinstance(elements, Iterable) else [elements]
+        key = tuple(sorted(operator.index(e) if isinstance(e, int) else e for e in listed))
         if key not in self._places:
             raise KeyError(f"{subset!r} is not a set of 1 to {self.order} of {self.n} elements")
         return self.scores[..., self._places[key]][()]

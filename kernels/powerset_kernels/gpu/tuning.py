@@ -16,6 +16,7 @@ import torch
 import triton
 from triton.runtime.cache import get_cache_manager
 
+from powerset_kernels import recording
 from powerset_kernels.gpu import device
 
 Trial = Callable[[], None]
@@ -45,7 +46,7 @@ def choose[Config](
     if key not in _choices:
         if data.is_cuda and torch.cuda.is_current_stream_capturing():
             return candidates[0]
-        with _lock:
+        with _lock, recording.paused():
             _choices[key] = _recall_or_time(kernel, key, candidates, make_trial)
     return candidates[_choices[key]]
 
