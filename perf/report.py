@@ -6,9 +6,11 @@ It stops when its time is up. Run it again, and it goes on with the rows that ar
 import argparse
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -38,6 +40,9 @@ def run_for(seconds, *arguments, output=None):
     """The exit status of Python with these arguments, or None if it ran out of time."""
     paths = ROOT, ROOT / "kernels", os.environ.get("PYTHONPATH")
     settings = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+    # A compiler that is stopped leaves half a file in torch's cache, which breaks later programs.
+    scratch = tempfile.mkdtemp()
+    settings |= {"TMPDIR": scratch, "TORCHINDUCTOR_CACHE_DIR": scratch}
     process = subprocess.Popen(
         [sys.executable, "-u", *map(str, arguments)],
         cwd=ROOT,
@@ -56,6 +61,7 @@ def run_for(seconds, *arguments, output=None):
             with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                 os.killpg(process.pid, kind)
                 process.wait(_SECONDS_TO_END)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def run_tests(seconds, device, log):

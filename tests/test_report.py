@@ -1,5 +1,7 @@
 """`python -m perf.report`, with tables that take no time."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -35,6 +37,14 @@ def test_rows_are_saved_as_they_come_and_only_missing_ones_run_again(tmp_path, m
 def test_a_step_that_runs_out_of_time_is_stopped():
     assert report.run_for(0.2, "-c", "import time; time.sleep(600)") is None
     assert report.run_for(60, "-c", "raise SystemExit(3)") == 3
+
+
+def test_a_step_leaves_nothing_in_the_cache_of_the_compiler(tmp_path):
+    script = "from torch._inductor.runtime.cache_dir_utils import cache_dir; print(cache_dir())"
+    with (tmp_path / "log").open("w+") as log:
+        assert report.run_for(120, "-c", script, output=log) == 0
+        log.seek(0)
+        assert not Path(log.read().split()[-1]).exists()
 
 
 def test_a_failed_value_test_fails_the_command(tmp_path, monkeypatch, capsys):
