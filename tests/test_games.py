@@ -11,6 +11,7 @@ import triton_powerset as tp
 from tests.accuracy import FLOATS, assert_matches, assert_within
 from triton_powerset import games
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
+from triton_powerset.ops import blocks
 from triton_powerset.profiling import plain
 
 INDICES = ["SII", "k-SII", "STII", "FSII", "BII", "FBII"]
@@ -33,8 +34,9 @@ def test_values_and_gradients(device, name, dtype):
 
 
 @pytest.mark.parametrize("name", VALUES[:2])
-@pytest.mark.parametrize(("batch", "n"), [(131, 1), (9, 8), (2, 12)])
-def test_values_of_short_and_long_signals(device, name, batch, n):
+@pytest.mark.parametrize(("batch", "n"), [(131, 1), (9, 8), (2, 12), (2, 13)])
+def test_values_of_short_and_long_signals(device, monkeypatch, name, batch, n):
+    monkeypatch.setattr(blocks, "_MERGED_BITS", 2)
     v = 1e4 + torch.randn(batch, 2**n, device=device)
     assert_matches(TRANSFORM_LIMITS, getattr(games, name), getattr(plain, name), v)
 

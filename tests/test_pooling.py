@@ -6,6 +6,7 @@ import torch
 import triton_powerset as tp
 from tests.accuracy import FLOATS, SHIFTS, assert_matches
 from triton_powerset._contract import TRANSFORM_LIMITS
+from triton_powerset.ops import blocks
 
 POOLINGS = ["merge_pool", "max_pool", "avg_pool", "spectral_pool", "cardinality_pool"]
 
@@ -43,6 +44,15 @@ def test_spectral_pool(device, shift, element):
 @pytest.mark.parametrize("reduce", ["mean", "sum", "amax"])
 def test_cardinality_pool(device, reduce, n):
     check("cardinality_pool", torch.randn(5, 2**n, device=device) - 3, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["mean", "sum", "amax"])
+def test_cardinality_pool_merges_blocks_in_stages(device, monkeypatch, reduce):
+    monkeypatch.setattr(blocks, "_MERGED_BITS", 2)
+    x = torch.randn(2, 2**13, device=device) - 9
+    check("cardinality_pool", x, reduce)
+    x[1, 0b1_1000_0000_0001] = torch.nan
+    assert tp.cardinality_pool(x, reduce).isnan().nonzero().tolist() == [[1, 3]]
 
 
 def test_cardinality_pool_counts_sets_at_a_large_size():

@@ -141,6 +141,15 @@ def test_a_training_step_is_replayed():
     assert replayed() == 3
 
 
+@pytest.mark.parametrize("readout", [tp.cardinality_pool, tp.games.shapley_values])
+def test_a_readout_of_many_blocks_is_replayed(readout):
+    x = torch.randn(2**16)
+    for _ in range(2):
+        expected = readout(x)
+    assert replayed()
+    assert torch.equal(readout(2 * x), 2 * expected)
+
+
 def test_a_recording_holds_the_launches_of_inner_calls_that_were_recorded_before(x):
     twice = replay.replayable(lambda x: tp.zeta(tp.zeta(x)))
     for values in x, x, x + 1:

@@ -69,6 +69,11 @@ def reduce_by_size(n, bits, reduce, dtype=torch.float32):
     return gpu.reduce_by_size, meta(2**n, dtype=dtype), out, reduce
 
 
+def merge_blocks(rule, bits, dtype=torch.float32):
+    blocks, out = meta(2**24, 11, dtype=torch.float64), meta(2**24 >> bits, 11 + bits, dtype=dtype)
+    return gpu.merge_blocks, blocks, out, bits, rule
+
+
 def spread_by_size(n, dtype=torch.float32):
     return gpu.spread_by_size, meta(4, n + 1, dtype=dtype), meta(4, 2**n, dtype=dtype)
 

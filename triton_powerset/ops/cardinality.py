@@ -1,16 +1,15 @@
 """Reductions over the sets of each size, and their transpose."""
 
-import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from powerset_kernels.numerics import compute_dtype, set_counts
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, Kept, register
+from triton_powerset.ops.blocks import merge_blocks
 from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.rules import AlongLastAxis
 
@@ -27,7 +26,11 @@ class ReduceBySize(AlongLastAxis):
 
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, reduce: str) -> None:
-        _reduce(kernels, x.contiguous(), out.view(-1, out.shape[-1]), reduce)
+        if x.shape[-1] <= 2**BLOCK_BITS:
+            return kernels.reduce_by_size(x.contiguous(), out.view(-1, out.shape[-1]), reduce)
+        blocks = kernels.prepare_output(out.new_empty(x.numel() >> BLOCK_BITS, BLOCK_BITS + 1))
+        kernels.reduce_by_size(x.contiguous(), blocks, "sum" if reduce == "mean" else reduce)
+        merge_blocks(kernels, blocks, out, reduce)
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, reduce: str) -> Kept:
@@ -66,26 +69,6 @@ class SpreadBySize(AlongLastAxis):
     @staticmethod
     def backward(gradient: Tensor, _: Any, reduce: str) -> Gradients:
         return (reduce_by_size(gradient, reduce).to(gradient.dtype),)
-
-
-def _reduce(kernels: ModuleType, x: Tensor, out: Tensor, reduce: str) -> None:
-    """`out` is `(signals, n + 1)`."""
-    signals, n = out.shape[0], out.shape[1] - 1
-    if n <= BLOCK_BITS:
-        return kernels.reduce_by_size(x, out, reduce)
-    maximum, in_parts = reduce == "amax", "sum" if reduce == "mean" else reduce
-    # For each size among the low elements, the blocks' totals are a signal on the high elements.
-    low_sizes, high_sizes = BLOCK_BITS + 1, n - BLOCK_BITS + 1
-    blocks = out.new_empty(low_sizes, x.numel() >> BLOCK_BITS)
-    kernels.reduce_by_size(x, blocks.T, in_parts)
-    both = out.new_empty(low_sizes * signals, high_sizes, dtype=torch.float64)
-    _reduce(kernels, blocks.double(), both, in_parts)
-    # Each row moves right by its low size, which lines up equal totals of the two sizes.
-    aligned = both.new_full((low_sizes, signals, n + 1), -math.inf if maximum else 0)
-    shape, strides = (low_sizes, signals, high_sizes), (aligned.stride(0) + 1, n + 1, 1)
-    aligned.as_strided(shape, strides).copy_(both.view(shape))
-    totals = aligned.amax(0) if maximum else aligned.sum(0)
-    out.copy_(totals / set_counts(n, totals.dtype, out.device) if reduce == "mean" else totals)
 
 
 def maxima(x: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from powerset_kernels.plan import BLOCK_BITS, ceil_log2
 from triton_powerset.ops.binding import Gradients, Kept, register
+from triton_powerset.ops.blocks import merge_blocks
 from triton_powerset.ops.rules import AlongLastAxis
 
 
@@ -35,14 +36,11 @@ class ElementSums(AlongLastAxis):
     def fill(
         kernels: ModuleType, out: Tensor, x: Tensor, weights: Any, columns: int, *options: Any
     ) -> None:
-        high = ceil_log2(x.shape[-1]) - BLOCK_BITS
-        if high <= 0:
+        if x.shape[-1] <= 2**BLOCK_BITS:
             return kernels.element_sums(x.contiguous(), out, weights, options[0])
-        blocks = out.new_empty(*out.shape[:-1], 2**high, BLOCK_BITS + 2, dtype=torch.float64)
-        kernels.element_sums(x.contiguous(), blocks, weights, options[0])
-        totals, gains = blocks.sum(-2), blocks[..., -1] - blocks[..., -2]
-        above = element_sums(gains, (), high + 2, False, torch.float64) + totals[..., -2:-1]
-        out.copy_(torch.cat([totals[..., :-2], above], -1)[..., :columns])
+        blocks = out.new_empty(x.numel() >> BLOCK_BITS, BLOCK_BITS + 2, dtype=torch.float64)
+        kernels.element_sums(x.contiguous(), kernels.prepare_output(blocks), weights, options[0])
+        merge_blocks(kernels, blocks, out, "elements")
 
     @staticmethod
     def keep(out: Tensor, x: Tensor, *options: Any) -> Kept:

@@ -1,5 +1,6 @@
 """The CPU backend: Numba kernels with explicit SIMD, each compiled when it is first needed."""
 
+from powerset_kernels.cpu.blocks import merge_blocks
 from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.cpu.diagonal import position_matmul
@@ -32,6 +33,7 @@ __all__ = [
     "in_turn",
     "max_pool",
     "max_unpool",
+    "merge_blocks",
     "merge_pool",
     "merge_unpool",
     "pair_pool",

@@ -1,6 +1,5 @@
 """Reductions over the sets of each size, on the CPU."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -8,22 +7,23 @@ from collections.abc import Callable
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kernel
+from powerset_kernels.cpu.blocks import counts_table
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.numerics import compute_dtype, set_counts
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.plan import ceil_log2
 
 
 def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
     """The "sum", "mean" or "amax" by size, for blocks of `2^bits` values, where `bits ≤ 10`.
 
-    `out` is `(blocks, bits + 1)` in the compute type, with any strides.
+    `out` is `(blocks, bits + 1)` in the compute type.
     """
     blocks, sizes = out.shape
     _reduce_by_size(dtype=x.dtype, bits=sizes - 1, reduce=reduce).run(
-        (blocks, x.numel() * OPERATIONS_PER_MOVE, 0), (x, out), *out.stride()
+        (blocks, x.numel() * OPERATIONS_PER_MOVE, 0), (x, out)
     )
 
 
@@ -31,14 +31,10 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False
     """`out[..., A] = values[..., |A|]`. With `shared`, divided among the sets of that size."""
     lanes, size = min(target.lane_count(out.dtype), out.shape[-1]), out.numel()
     n = values.shape[-1] - 1
+    counts = counts_table(n, compute_dtype(out.dtype))
     _spread_by_size(dtype=out.dtype, lanes=lanes, shared=shared).run(
-        (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), _counts(n, out.dtype), n
+        (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), counts, n
     )
-
-
-@functools.cache
-def _counts(n: int, dtype: torch.dtype) -> Table:
-    return Table.of(set_counts(n, compute_dtype(dtype), torch.device("cpu")).numpy())
 
 
 @kernel
@@ -46,8 +42,6 @@ def _reduce_by_size(
     share: Share,
     x: Int,
     out: Int,
-    block_stride: Int,
-    size_stride: Int,
     *,
     dtype: torch.dtype,
     bits: int,
@@ -75,10 +69,10 @@ def _reduce_by_size(
                 [total.shuffle(range(half)) for total in totals],
                 [total.shuffle(range(half, 2 * half)) for total in totals],
             )
-        row = Pointer.at(out, compute_dtype(dtype)) + block * block_stride
+        row = Pointer.at(out, compute_dtype(dtype)) + block * (bits + 1)
         for size, total in enumerate(totals):
             count = total.constant(math.comb(bits, size) if reduce == "mean" else 1)
-            (row + size * size_stride).store(total / count)
+            (row + size).store(total / count)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The GPU backend: Triton kernels, each compiled when it is first needed."""
 
+from powerset_kernels.gpu.blocks import merge_blocks
 from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
 from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
 from powerset_kernels.gpu.diagonal import position_matmul
@@ -30,6 +31,7 @@ __all__ = [
     "in_turn",
     "max_pool",
     "max_unpool",
+    "merge_blocks",
     "merge_pool",
     "merge_unpool",
     "pair_pool",

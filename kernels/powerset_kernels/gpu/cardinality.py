@@ -9,7 +9,7 @@ import triton.language as tl
 
 from powerset_kernels.gpu import device
 from powerset_kernels.gpu.launch import Launch
-from powerset_kernels.gpu.values import quotient, set_size, widened
+from powerset_kernels.gpu.values import largest, ordered_bits, quotient, set_size, widened
 from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import BLOCK_BITS, ceil_div
 
@@ -19,10 +19,10 @@ _SPREAD_TILE_BITS = 12
 def reduce_by_size(x: torch.Tensor, out: torch.Tensor, reduce: str) -> None:
     """The "sum", "mean" or "amax" by size, for blocks of `2^bits` values, where `bits ≤ 10`.
 
-    `out` is `(blocks, bits + 1)` in the compute type, with any strides.
+    `out` is `(blocks, bits + 1)` in the compute type.
     """
     with device.selected(x):
-        _reduce_launch(out.shape, out.stride(), reduce, x.dtype, device.of(x))(x, out)
+        _reduce_launch(out.shape, reduce, x.dtype, device.of(x))(x, out)
 
 
 def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False) -> None:
@@ -37,7 +37,6 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False
 @functools.lru_cache(maxsize=256)
 def _reduce_launch(
     shape: torch.Size,
-    strides: tuple[int, ...],
     reduce: str,
     _dtype: torch.dtype,
     gpu: device.Device,
@@ -50,8 +49,6 @@ def _reduce_launch(
         ceil_div(blocks, rows),
         {"num_warps": 1},
         blocks=blocks,
-        block_stride=strides[0],
-        size_stride=strides[1],
         ROWS=rows,
         LOW=min(bits, device.WARP_LOAD_BITS),
         HIGH=max(bits - device.WARP_LOAD_BITS, 0),
@@ -68,14 +65,12 @@ def _spread_launch(size: int, n: int, _dtype: torch.dtype, gpu: device.Device) -
     return Launch(_spread_by_size, gpu, programs, options, size=size, N=n, BITS=_SPREAD_TILE_BITS)
 
 
-@triton.jit(do_not_specialize=["first_program", "blocks", "block_stride", "size_stride"])
+@triton.jit(do_not_specialize=["first_program", "blocks"])
 def _reduce_by_size(
     x: tl.tensor,
     out: tl.tensor,
     first_program: tl.int64,
     blocks: tl.int64,
-    block_stride: tl.int64,
-    size_stride: tl.int64,
     ROWS: tl.constexpr,
     LOW: tl.constexpr,
     HIGH: tl.constexpr,
@@ -92,13 +87,10 @@ def _reduce_by_size(
         terms = tl.full((ROWS, 1 << LOW), _neutral(by_high_size[0], MAXIMUM), by_high_size[0].dtype)
         for high_size in tl.static_range(HIGH + 1):
             terms = tl.where(low_size == size - high_size, by_high_size[high_size], terms)
-        if MAXIMUM:
-            total = _flip_negatives(tl.max(terms, 1)).to(out.dtype.element_ty, bitcast=True)
-        else:
-            total = tl.sum(terms, 1)
+        total = largest(terms, 1) if MAXIMUM else tl.sum(terms, 1)
         if COUNTS is not None:
             total = quotient(total, tl.full(total.shape, COUNTS[size], total.dtype))
-        tl.store(out + block * block_stride + size * size_stride, total, block < blocks)
+        tl.store(out + block * (LOW + HIGH + 1) + size, total, block < blocks)
 
 
 @triton.jit
@@ -111,7 +103,7 @@ def _reduce_high(
 ) -> tl.tuple:
     if HIGH == 0:
         values = widened(tl.load(pointers, mask))
-        return (_ordered_bits(values) if MAXIMUM else values,)
+        return (ordered_bits(values) if MAXIMUM else values,)
     else:
         absent = _reduce_high(pointers, mask, LOW, HIGH - 1, MAXIMUM)
         present = _reduce_high(pointers + (1 << LOW + HIGH - 1), mask, LOW, HIGH - 1, MAXIMUM)
@@ -121,18 +113,6 @@ def _reduce_high(
             totals += (tl.maximum(a, b) if MAXIMUM else a + b,)
         totals += (present[HIGH - 1],)
         return totals
-
-
-@triton.jit
-def _ordered_bits(values: tl.tensor) -> tl.tensor:
-    """Integers in the order of the floats, with NaN on top. `tl.max` of floats drops a NaN."""
-    bits = values.to(tl.int64 if values.dtype == tl.float64 else tl.int32, bitcast=True)
-    return tl.where(values != values, bits.dtype.get_int_max_value(), _flip_negatives(bits))
-
-
-@triton.jit
-def _flip_negatives(bits: tl.tensor) -> tl.tensor:
-    return tl.where(bits < 0, bits ^ bits.dtype.get_int_max_value(), bits)
 
 
 @triton.jit

@@ -49,6 +49,25 @@ def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def ordered_bits(values: tl.tensor) -> tl.tensor:
+    """Integers in the order of the floats, with NaN on top. `tl.max` of floats drops a NaN."""
+    bits = values.to(tl.int64 if values.dtype == tl.float64 else tl.int32, bitcast=True)
+    return tl.where(values != values, bits.dtype.get_int_max_value(), _flip_negatives(bits))
+
+
+@triton.jit
+def largest(ordered: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Of `ordered_bits`, as a float again."""
+    bits = _flip_negatives(tl.max(ordered, AXIS))
+    return bits.to(tl.float64 if bits.dtype == tl.int64 else tl.float32, bitcast=True)
+
+
+@triton.jit
+def _flip_negatives(bits: tl.tensor) -> tl.tensor:
+    return tl.where(bits < 0, bits ^ bits.dtype.get_int_max_value(), bits)
+
+
+@triton.jit
 def add_matmul(
     total: tl.tensor, a: tl.tensor, b: tl.tensor, dtype: tl.constexpr, PRECISION: tl.constexpr
 ) -> tl.tensor:
