@@ -168,7 +168,13 @@ def test_elements_as_arguments_of_a_compiled_function():
 
 @pytest.mark.parametrize(
     "pool",
-    [tp.max_pool, tp.avg_pool, *(partial(tp.spectral_pool, shift=shift) for shift in SHIFTS)],
+    [
+        tp.max_pool,
+        tp.avg_pool,
+        *(partial(tp.spectral_pool, shift=shift) for shift in SHIFTS),
+        lambda x, element: tp.merge_pool(x, (element, element + 1)),
+        lambda x, _: tp.merge_pool(x),
+    ],
 )
 def test_a_compiler_may_fuse_a_pooling_of_pairs(pool):
     torch.compiler.reset()

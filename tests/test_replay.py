@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import triton_powerset as tp
 from powerset_kernels.cpu import permutation
-from triton_powerset.ops import replay
+from triton_powerset.ops import binding, replay
 from triton_powerset.profiling.case import Case
 from triton_powerset.profiling.workloads import workloads
 
@@ -172,12 +172,20 @@ def test_a_recording_does_not_pile_up_temporaries():
 
 def test_dynamo_compiles_no_launcher_of_a_call_that_it_leaves_eager():
     eagerly, graphs = torch.compiler.disable(recursive=False), []
-    op = eagerly(lambda x: torch.ops.triton_powerset.reduce_by_size(x, "mean"))
+    op = eagerly(lambda x: torch.ops.triton_powerset.reduce_by_size.default(x, "mean"))
     compiled = torch.compile(
         lambda x: op(x), backend=lambda graph, _: graphs.append(graph) or graph
     )
     assert compiled(torch.ones(2**12)).eq(1).all()
     assert not graphs
+
+
+def test_a_traced_graph_skips_the_dispatcher_unless_it_needs_gradients(x, monkeypatch):
+    graph = torch.fx.Interpreter(make_fx(lambda x: tp.merge_pool(tp.zeta(x)))(x))
+    assert graph.run(x.clone().requires_grad_()).requires_grad
+    monkeypatch.delattr(binding, "_below_autograd")
+    for values in x, x, x + 1:
+        assert torch.equal(graph.run(values), exact(values)[:, ::3])
 
 
 def test_a_layer_is_replayed_and_follows_its_weights_and_autocast(x):

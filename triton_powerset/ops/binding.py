@@ -82,8 +82,6 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
             state = keyset, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
             with enable_single_level_autograd_function():
                 return record((state, arguments[tensor_count:]), *arguments[:tensor_count])
-        if are_ordinary(arguments[:tensor_count]):
-            return dispatched(*arguments)
         return _below_autograd(op, keyset, arguments)
 
     def call(*arguments: Any) -> Tensor:
@@ -101,7 +99,9 @@ def register(primitive: type[Primitive]) -> Callable[..., Tensor]:
 
     run = hidden_from_dynamo(replay.of_primitive(compute, tensor_count))
     record = _node(primitive, run, tensor_count).apply
-    op = primitive.op = _define(primitive.schema, dispatched, primitive.allocate, vmap)
+    op = primitive.op = _declare(primitive.schema)
+    _open_shortcut(op, dispatched, tensor_count)
+    _implement(op, dispatched, primitive.allocate, vmap)
     _LIBRARY.impl(op, autograd_kernel, "Autograd", with_keyset=True)
     return call
 
@@ -110,7 +110,8 @@ def register_write(
     schema: str, run: Callable[..., None], vmap: Callable[..., Any]
 ) -> Callable[..., None]:
     """An op that writes to an argument. It has no result, and refuses to be differentiated."""
-    op = _define(schema, run, lambda *arguments: None, vmap)
+    op = _declare(schema)
+    _implement(op, run, lambda *arguments: None, vmap)
     names = [argument.name for argument in op._schema.arguments]
 
     def refuse_gradients(keyset: Any, *arguments: Any) -> None:
@@ -129,19 +130,38 @@ def register_write(
     return op
 
 
-def _define(
-    schema: str, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any]
-) -> Any:
-    op = getattr(torch.ops.triton_powerset, _LIBRARY.define(schema)).default
+def _declare(schema: str) -> Any:
+    return getattr(torch.ops.triton_powerset, _LIBRARY.define(schema)).default
+
+
+def _open_shortcut(op: Any, run: Callable[..., Tensor], tensor_count: int) -> None:
+    """Compiled code calls the op itself, and may skip the dispatcher too.
+
+    This can change the op's hash, so it comes before any registration.
+    """
+    dispatch = op._op
+
+    @hidden_from_dynamo
+    def enter(*arguments: Any, **keywords: Any) -> Tensor:
+        tensors = arguments[:tensor_count]
+        if keywords or not are_ordinary(tensors) or modes.may_differentiate(*tensors):
+            return dispatch(*arguments, **keywords)
+        return run(*arguments)
+
+    op._op = enter
+
+
+def _implement(
+    op: Any, run: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any]
+) -> None:
     _LIBRARY.impl(op, hidden_from_dynamo(run), "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     torch.library.register_vmap(op, vmap, lib=_LIBRARY)
-    return op
 
 
 def _with_tuples(arguments: Sequence[Any]) -> tuple[Any, ...]:
     """The dispatcher gives lists, which cannot be keys."""
-    return tuple([tuple(value) if type(value) is list else value for value in arguments])
+    return tuple([tuple(value) if isinstance(value, list) else value for value in arguments])
 
 
 def _unbatched(count: int, axes: Axes, arguments: Sequence[Any]) -> Iterator[list[Any]]:

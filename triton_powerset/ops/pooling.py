@@ -15,6 +15,8 @@ from triton_powerset.ops.rules import AlongLastAxis, batched_alike
 
 # The largest tile of either backend's permutation.
 _TILE_ELEMENTS = 12
+# Inductor's CPU code is far slower than ours for runs of fewer than 2^4 values.
+_FUSED_FROM = 4
 
 
 class MergePool(AlongLastAxis):
@@ -39,6 +41,14 @@ class MergePool(AlongLastAxis):
         gradient: Tensor, _: Any, elements: tuple[int, ...], transposed: bool
     ) -> Gradients:
         return (merge_pool(gradient, elements, not transposed),)
+
+    @staticmethod
+    def fusable(x: Tensor, elements: tuple[int, ...], transposed: bool) -> Tensor | None:
+        low = elements[0]
+        if transposed or elements != (low, low + 1) or 0 < low < _FUSED_FROM or x.dtype.itemsize < 4:
+            return None
+        fours = x.unflatten(-1, (x.shape[-1] // 2 ** (low + 2), 4, 2**low))
+        return fours[..., ::3, :].flatten(-3).contiguous()
 
 
 class PairPool(AlongLastAxis):
@@ -166,8 +176,8 @@ def _resized(x: Tensor, ratio: int, longer: bool) -> Tensor:
 
 
 def _fused(combine: Callable[..., Tensor], x: Tensor, element: int) -> Tensor | None:
-    """For closer pairs Inductor's CPU code is far slower. Half types would be rounded twice."""
-    if element < 4 or x.dtype.itemsize < 4:
+    """Half types would be rounded twice."""
+    if element < _FUSED_FROM or x.dtype.itemsize < 4:
         return None
     pairs = x.unflatten(-1, (x.shape[-1] // 2 ** (element + 1), 2, 2**element))
     return combine(*(side.flatten(-2) for side in pairs.unbind(-2))).contiguous()
