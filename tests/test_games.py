@@ -50,9 +50,9 @@ def test_values_of_integers(device, dtype):
 
 @pytest.mark.parametrize("index", INDICES)
 @pytest.mark.parametrize("order", [1, 2, 3, 6])
-@pytest.mark.parametrize("dense_elements", [0, 6])
-def test_interactions_and_their_gradients(device, monkeypatch, index, order, dense_elements):
-    monkeypatch.setattr(games._interactions, "_DENSE_ELEMENTS", dense_elements)
+@pytest.mark.parametrize("entries", [0, 2**12])
+def test_interactions_and_their_gradients(device, monkeypatch, index, order, entries):
+    monkeypatch.setattr(games._interactions, "_MOST_MATRIX_ENTRIES", entries)
     options = {"order": order, "index": index}
     v = torch.randn(2, 64, dtype=torch.float64, device=device)
     naive = partial(tp.reference.interactions, **options)
@@ -62,13 +62,22 @@ def test_interactions_and_their_gradients(device, monkeypatch, index, order, den
 @pytest.mark.parametrize("index", ["SII", "k-SII", "STII", "FSII"])
 @pytest.mark.parametrize(("order", "first"), [(1, 0), (1, 3), (2, 1), (3, 2)])
 def test_interactions_by_groups(device, monkeypatch, index, order, first):
-    monkeypatch.setattr(games._interactions, "_DENSE_ELEMENTS", 0)
+    monkeypatch.setattr(games._interactions, "_MOST_MATRIX_ENTRIES", 0)
     monkeypatch.setattr(games._scores, "_FIRST_GROUPED", first)
     monkeypatch.setattr(games._scores, "_LEAST_GAIN", 0)
     options = {"order": order, "index": index}
     v = torch.randn(2, 2**7, dtype=torch.float64, device=device)
     naive = partial(tp.reference.interactions, **options)
     assert_matches(CONVOLUTION_LIMITS, partial(scores, **options), naive, v)
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize(("n", "order"), [(8, 2), (10, 10), (13, 2)])
+def test_the_matrix_of_a_small_game_loses_no_digits(monkeypatch, index, n, order):
+    v = 1e6 + torch.randn(3, 2**n, dtype=torch.float64)
+    by_matrix = scores(v, order=order, index=index)
+    monkeypatch.setattr(games._interactions, "_MOST_MATRIX_ENTRIES", 0)
+    assert_within(TRANSFORM_LIMITS, by_matrix, scores(v, order=order, index=index))
 
 
 def test_interactions_by_groups_in_other_modes(monkeypatch):
@@ -240,7 +249,7 @@ def test_bad_input(call, message):
 
 @pytest.mark.parametrize("index", INDICES)
 @pytest.mark.parametrize(
-    ("n", "order", "idle"), [(8, 3, 7), (9, 3, 8), (18, 2, 0), (18, 2, 5), (19, 2, 18)]
+    ("n", "order", "idle"), [(8, 3, 7), (13, 3, 8), (18, 2, 0), (18, 2, 5), (19, 2, 18)]
 )
 def test_an_element_without_any_effect_has_no_interactions_at_all(index, n, order, idle):
     v = torch.randn(2 ** (n - 1 - idle), 2**idle, dtype=torch.float64).repeat(1, 2).flatten()

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from triton_powerset import _arrays, _checks
 from triton_powerset._shifts import HADAMARD
+from triton_powerset._transform_call import reusable
+from triton_powerset._transforms import hadamard
 from triton_powerset.ops.sharding import with_rule
 from triton_powerset.ops.transform import transform
 
@@ -37,7 +39,14 @@ class Game(NamedTuple):
         """`v - v[∅]` in float64, so that a large constant costs no precision."""
         # A transform of no element widens a signal, and maps fresh memory faster than torch does.
         wide = transform(self.v, HADAMARD, self.v.ndim - 1, 0, 1.0, torch.float64)
-        return wide.sub_(self.v[..., :1].double())
+        return wide.sub_(self.v[..., :1].to(dtype=torch.float64))
+
+    def spectrum(self) -> Tensor:
+        """`hadamard(v) / 2^n` in float64. Its entry for ∅ may lack a constant."""
+        if self.v.dtype == torch.float64:
+            return hadamard(x := self.centered(), 2.0**-self.n, out=reusable(x))
+        # Any narrower type leaves room for a large constant.
+        return transform(self.v, HADAMARD, self.v.ndim - 1, None, 2.0**-self.n, torch.float64)
 
     def answer(self, result: Tensor) -> Any:
         result = result.to(dtype=self.dtype) if result.is_floating_point() else result

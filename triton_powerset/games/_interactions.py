@@ -6,18 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, get_args
 
-import torch
-from torch import Tensor
-
 from triton_powerset import _checks
-from triton_powerset._transforms import mobius, zeta
+from triton_powerset._taps import tap_count
 from triton_powerset.games._game import Game
 from triton_powerset.games._indices import IndexName
-from triton_powerset.games._scores import Subset, all_scores, subsets
+from triton_powerset.games._scores import Subset, all_scores, spectrum_to_scores, subsets
 from triton_powerset.ops.modes import are_plain
 
-# Up to this n, one product with a matrix is faster than the transforms.
-_DENSE_ELEMENTS = 8
+# Up to this size, one product with a matrix is faster than the transforms.
+_MOST_MATRIX_ENTRIES = 1 << 20
 
 
 class Interactions(Mapping[Subset, Any]):
@@ -77,17 +74,9 @@ def interactions(v: Any, order: int = 2, index: IndexName = "k-SII") -> Interact
     order = operator.index(_checks.integer("interactions", "order", order))  # never symbolic
     if not 1 <= order <= game.n:
         raise ValueError(f"interactions: order is {order}, but must be from 1 to n={game.n}")
-    if game.n <= _DENSE_ELEMENTS and are_plain(game.v.detach()):
-        # By way of differences, so that an element without any effect gets exact zeros.
-        scores = mobius(game.v.double()) @ _matrix(index, game.n, order, game.v.device)
+    if (tap_count(game.n, order) << game.n) <= _MOST_MATRIX_ENTRIES and are_plain(game.v.detach()):
+        # By way of the spectrum, so that an element without any effect gets exact zeros.
+        scores = game.spectrum() @ spectrum_to_scores(index, game.n, order, game.v.device)
     else:
         scores = all_scores(game.centered(), index, game.n, order)
     return Interactions(game.answer(scores), game.n, order, index)
-
-
-@functools.cache
-def _matrix(index: str, n: int, order: int, device: torch.device) -> Tensor:
-    """Row T has the scores of the game that is 1 at the supersets of T."""
-    with torch.inference_mode(False):  # a later call may have to save it for a gradient
-        games = zeta(torch.eye(2**n, dtype=torch.float64, device=device))
-        return all_scores(games - games[:, :1], index, n, order)

@@ -4,6 +4,7 @@ Such a set avoids at least one of `order + 1` groups of elements. So each group 
 out, and the transforms run on the parts that are left, which are far shorter than the game.
 """
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations
 from typing import Any
@@ -47,6 +48,22 @@ def all_scores(centered: Tensor, index: str, n: int, order: int) -> Tensor:
     scores = _corrected(scores.where(is_own.bool(), 0), corrections, n - width, layout)
     spread = scores.new_zeros(*scores.shape[:-1], tap_count(n, order) - 1)
     return spread.scatter(-1, places.expand_as(scores), scores).sum(-2)
+
+
+@functools.cache
+def spectrum_to_scores(index: str, n: int, order: int, device: torch.device) -> Tensor:
+    """Row T has the scores of the game `(-1)^|A∩T|`.
+
+    Only the subsets of T have a score there, and it depends on the two sizes alone.
+    """
+    every, sets = np.arange(2**n)[:, None], _sets(n, order)
+    one_of_each_size = 2 ** np.arange(n + 1)[:, None] - 1
+    games = -2.0 * (np.bitwise_count(one_of_each_size & every.T) % 2)
+    first_of_each_size = np.array([tap_count(n, size) - 1 for size in range(order)])
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        scores = all_scores(torch.from_numpy(games).to(device), index, n, order).cpu().numpy()
+        by_sizes = scores[np.bitwise_count(every), first_of_each_size[np.bitwise_count(sets) - 1]]
+        return torch.from_numpy(np.where(every & sets == sets, by_sizes, 0)).to(device)
 
 
 def _parts(
