@@ -144,7 +144,7 @@ def _transposed_conv(gradient: Tensor, weight: Tensor, shift: str, hops: int) ->
 
 
 def _bias_gradient(gradient: Tensor) -> Tensor:
-    if are_ordinary([gradient]) and gradient.numel() <= 1 << 15:
+    if are_ordinary([gradient]) and gradient.numel() <= 1 << 14:
         return gradient.sum((0, 2), dtype=torch.float64).to(dtype=gradient.dtype)
     # For many signals, torch's sum can take ten times as long.
     return reduce_by_size(gradient, "sum").sum(0, dtype=torch.float64).sum(1).to(gradient.dtype)

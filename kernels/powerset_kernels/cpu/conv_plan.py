@@ -23,6 +23,9 @@ TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=18, run=8)
 BLOCK_VECTORS = 4
 # Larger groups would save products, but their responses outgrow the cache.
 _GROUP_BITS = 4
+# The weight gradient adds to all its sums once per tile. With many channels that costs more than
+# the cache saves, so its tiles grow toward this many positions, up to four times the largest size.
+_GRADIENT_TILE_BITS = 12
 
 
 class Group(NamedTuple):
@@ -86,32 +89,35 @@ class ConvPlan:
 
 @functools.cache
 def plan_conv(
-    n: int, position_bits: int, channels: int, shift: Shift, dtype: torch.dtype, hops: int
+    n: int,
+    position_bits: int,
+    channels: int,
+    shift: Shift,
+    dtype: torch.dtype,
+    hops: int,
+    for_gradient: bool,
 ) -> ConvPlan:
     """A plan for up to `2^position_bits` positions, with `channels` inputs and outputs in all."""
     largest, preferred, _ = TILE_BYTE_LIMITS.in_values(channels * compute_dtype(dtype).itemsize)
     smallest = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype)) + 2
+    if for_gradient:
+        smallest = max(smallest, min(_GRADIENT_TILE_BITS, largest + 2, position_bits - 1))
     sizes = (max(min(bits, position_bits), smallest) for bits in range(preferred, largest + 1))
     if hops == 0:
-        return _plan_without_shifts(n, next(sizes), dtype)
+        return _plan_without_shifts(n, next(sizes), dtype, for_gradient)
     plans = (_plan_for_tiles(n, size_bits, shift, dtype) for size_bits in sizes)
     # A pass costs about as much as a group.
     return min(plans, key=lambda plan: sum(1 + len(tile.groups) for tile, *_ in plan.passes))
 
 
-@functools.cache
-def for_gradient(plan: ConvPlan) -> ConvPlan:
-    """If all lanes have one response, a group of no elements needs far fewer sums for it."""
-    (tile, stride_bits, _), *_ = plan.passes
-    if plan.taps.shape[1] > 1:
-        return plan
-    tile = tile._replace(lane_elements=None, groups=(Group(0, 0, 1),))
-    return ConvPlan([ConvPass(tile, stride_bits, 0)], plan.taps[:1])
-
-
-def _plan_without_shifts(n: int, size_bits: int, dtype: torch.dtype) -> ConvPlan:
+def _plan_without_shifts(
+    n: int, size_bits: int, dtype: torch.dtype, for_gradient: bool
+) -> ConvPlan:
     bits, taps = min(n, size_bits), np.ones((target.lane_count(dtype), 1))
-    return ConvPlan([ConvPass(ConvTile(dtype, size_bits - bits, bits, 0, ()), bits, 0)], taps)
+    tile = ConvTile(dtype, size_bits - bits, bits, 0, ())
+    if for_gradient:  # all lanes have one response, and a group of no elements needs one sum for it
+        tile, taps = tile._replace(lane_elements=None, groups=(Group(0, 0, 1),)), taps[:1]
+    return ConvPlan([ConvPass(tile, bits, 0)], taps)
 
 
 def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:

@@ -6,7 +6,7 @@ import math
 import torch
 
 from powerset_kernels.cpu import conv_forward, conv_gradient, conv_responses, target
-from powerset_kernels.cpu.conv_plan import ConvPlan, for_gradient, plan_conv
+from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv
 from powerset_kernels.cpu.memory import prepare_output
 from powerset_kernels.factors import Shift
 from powerset_kernels.numerics import compute_dtype
@@ -29,9 +29,9 @@ def conv(
     relu: bool,
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
-    out_channels, in_channels, taps = weight.shape
+    out_channels, in_channels, _ = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
-    plan = _plan(x, x.dtype, out_channels, shift, taps)
+    plan = _plan(x, weight, shift, for_gradient=False)
     responses = conv_responses.responses(plan, weight, bias)
     operations = positions * _operations(in_channels, out_channels)
 
@@ -64,11 +64,11 @@ def conv_weight_gradient(
 
     Without hops, a float64 `out` makes the products float64 too.
     """
-    out_channels, in_channels, taps = out.shape
+    out_channels, in_channels, _ = out.shape
     positions = x.numel() // in_channels
     out_block, in_block = _out_block(out_channels), min(4, 1 << ceil_log2(in_channels))
     padded = out_channels + -out_channels % out_block, in_channels + -in_channels % in_block
-    plan = for_gradient(_plan(x, out.dtype, out_channels, shift, taps))
+    plan = _plan(x, out, shift, for_gradient=True)
     tiles = ceil_div(positions, plan.passes[0].tile.size)
     most = min(_MOST_PARTS, tiles, ceil_div(_MOST_SUMS, len(plan.taps) * math.prod(padded)))
     parts = min(most, 1 << max(ceil_log2(positions) - _PART_BITS, 1))
@@ -97,12 +97,10 @@ def conv_weight_gradient(
     conv_responses.tap_gradients(plan, sums, out)
 
 
-def _plan(
-    x: torch.Tensor, dtype: torch.dtype, out_channels: int, shift: Shift, taps: int
-) -> ConvPlan:
-    batch, in_channels, length = x.shape
+def _plan(x: torch.Tensor, weight: torch.Tensor, shift: Shift, for_gradient: bool) -> ConvPlan:
+    (batch, _, length), (out_channels, in_channels, taps) = x.shape, weight.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
-    return plan_conv(*sizes, shift, dtype, hops=min(taps - 1, 1))
+    return plan_conv(*sizes, shift, weight.dtype, min(taps - 1, 1), for_gradient)
 
 
 def _slices(tasks: int, out_channels: int) -> int:
