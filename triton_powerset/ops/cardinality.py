@@ -42,7 +42,7 @@ class ReduceBySize(AlongLastAxis):
         if reduce != "amax":
             return (spread_by_size(gradient.to(dtype=dtype), reduce),)
         at_maxima, ties = maxima(*kept)
-        return (spread_by_size((gradient / ties).to(dtype=dtype), "sum") * at_maxima,)
+        return (spread_by_size((gradient / ties).to(dtype=dtype), "sum").mul_(at_maxima),)
 
     @classmethod
     def jvp(cls, tangents: Sequence[Any], *options: Any) -> Tensor:
