@@ -8,7 +8,9 @@ from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
 from triton_powerset._contract import CONVOLUTION_LIMITS
 from triton_powerset._shifts import HADAMARD
 from triton_powerset.ops import multi_hop
+from triton_powerset.ops.backend import kernels_for
 from triton_powerset.ops.transform import transform
+from triton_powerset.profiling import plain
 
 
 def check_conv(device, batch, in_channels, out_channels, n, dtype=torch.float32, **options):
@@ -149,6 +151,23 @@ def test_spectral_conv(device, shift, dtype):
 def test_convolve_broadcasts(device, shift, dtype):
     x, h = (torch.randn(shape, device=device, dtype=dtype) for shape in [(2, 1, 128), (3, 128)])
     fast, naive = (partial(module.convolve, shift=shift) for module in (tp, tp.reference))
+    assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize(("n", "dtype"), [*zip((7, 2, 0, 5), FLOATS, strict=True)])
+def test_convolve_on_chip_with_filters_in_turn(device, shift, n, dtype):
+    x, h = (torch.randn(*shape, 2**n, device=device, dtype=dtype) for shape in [(7, 3), (1, 3)])
+    fast, naive = (partial(module.convolve, shift=shift) for module in (tp, tp.reference))
+    assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
+
+
+@pytest.mark.parametrize("shift", ["union", "symmetric_difference"])
+@pytest.mark.parametrize("excess", [0, 1])
+def test_convolve_around_the_longest_signal_on_chip(device, shift, excess):
+    n = kernels_for(torch.empty(0, device=device)).MOST_FILTERED_ELEMENTS + excess
+    x, h = (torch.randn(*shape, 2**n, device=device) for shape in [(2,), ()])
+    fast, naive = (partial(module.convolve, shift=shift) for module in (tp, plain))
     assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
 
 

@@ -1,11 +1,11 @@
 """Convolutions and filters."""
 
 import operator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor
 from triton_powerset import _arrays, _checks
 from triton_powerset._operands import (
     autocast,
@@ -16,10 +16,11 @@ from triton_powerset._operands import (
     check_taps,
 )
 from triton_powerset._shifts import SHIFTS, ShiftName, spectrum_dtype
-from triton_powerset._transform_call import apply_factor, reusable
 from triton_powerset._transforms import inverse_fourier
 from triton_powerset.ops.conv import conv as conv_op
+from triton_powerset.ops.convolve import convolve as convolve_op
 from triton_powerset.ops.diagonal import add_bias, position_matmul
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.subset_conv import subset_conv
 from triton_powerset.ops.transform import transform
@@ -81,12 +82,14 @@ def spectral_conv(
     _checks.choice("spectral_conv", "shift", shift, SHIFTS)
     check_layer("spectral_conv", x, "response", response, bias)
     wide = spectrum_dtype(SHIFTS[shift], check_response("spectral_conv", x, response), x.dtype)
-    spectrum = _mix_channels(_transformed(x, SHIFTS[shift].fourier, wide), response)
+    spectrum = transform(x, SHIFTS[shift].fourier, x.ndim - 1, None, 1.0, wide)
+    spectrum = _mix_channels(spectrum, response)
     y = inverse_fourier(spectrum, shift, out=reusable(spectrum))
     return (y if bias is None else add_bias(y, bias)).to(dtype=autocast_dtype(x))
 
 
 @_arrays.also_for_arrays
+@replayable
 def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor:
     """`y = Σ h[Q] · (x shifted by Q)` over all sets Q. Leading axes broadcast.
 
@@ -96,26 +99,8 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     tensor([11, 12, 13, 14])
     """
     _checks.choice("convolve", "shift", shift, SHIFTS)
-    n = check_pair("convolve", "x", x, "h", h)
-    matrices = SHIFTS[shift]
-
-    def scaled(dtype: torch.dtype, scale: float = 1.0) -> Tensor:
-        spectrum = _transformed(x, matrices.fourier, dtype)
-        response = _transformed(h, matrices.response, dtype)
-        out = reusable(spectrum, response)
-        is_whole = out is not None and x.shape[x.ndim - h.ndim :] == h.shape
-        product = torch.mul(spectrum, response, out=out if is_whole else None)
-        return apply_factor("convolve", product, -1, reusable(product), matrices.inverse, scale)
-
-    if x.dtype in _checks.INEXACT:
-        wide = spectrum_dtype(matrices, n, x.dtype)
-        return scaled(wide, matrices.inverse_scale**n).to(dtype=autocast_dtype(x))
-    if matrices.inverse_scale == 1 or n == 0:
-        return scaled(torch.int64)
-    # Dividing by 2^n leaves the top n bits unknown, and float64 is precise enough to find them.
-    low = scaled(torch.int64) >> n
-    high = ((scaled(torch.float64, 2.0**-n) - low) * 2.0 ** (n - 64)).round().long()
-    return low + (high << 64 - n)
+    check_pair("convolve", "x", x, "h", h)
+    return _on_pair(lambda x, h: convolve_op(x, h, shift), x, h)
 
 
 @_arrays.also_for_arrays
@@ -129,14 +114,19 @@ def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
     tensor([  1,  12, 103, 234])
     """
     check_pair("subset_convolve", "f", f, "g", g)
-    is_exact = f.dtype not in _checks.INEXACT
-    dtype = torch.int64 if is_exact else torch.promote_types(f.dtype, g.dtype)
-    y = subset_conv(*torch.broadcast_tensors(f.to(dtype), g.to(dtype)))
-    return y if is_exact else y.to(autocast_dtype(f))
+    return _on_pair(lambda *pair: subset_conv(*torch.broadcast_tensors(*pair)), f, g)
 
 
-def _transformed(x: Tensor, factor: Factor, dtype: torch.dtype) -> Tensor:
-    return transform(x, factor, x.ndim - 1, None, 1.0, dtype)
+def _on_pair(op: Callable[[Tensor, Tensor], Tensor], x: Tensor, h: Tensor) -> Tensor:
+    """Gives `op` operands with one dtype and equally many axes."""
+    is_exact = x.dtype not in _checks.INEXACT
+    dtype = torch.int64 if is_exact else torch.promote_types(x.dtype, h.dtype)
+    y = op(*(_with_axes(each.to(dtype=dtype), max(x.ndim, h.ndim)) for each in (x, h)))
+    return y if is_exact else y.to(dtype=autocast_dtype(x))
+
+
+def _with_axes(x: Tensor, count: int) -> Tensor:
+    return x if x.ndim == count else x[(None,) * (count - x.ndim)]
 
 
 def _mix_channels(x: Tensor, response: Tensor) -> Tensor:

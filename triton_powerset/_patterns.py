@@ -9,7 +9,7 @@ from triton_powerset import _checks
 from triton_powerset._scaling import within_one
 from triton_powerset._shifts import SHIFTS, ShiftName
 from triton_powerset._subsets import subset_index
-from triton_powerset._transform_call import reusable
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.transform import transform
 
 

@@ -17,11 +17,9 @@ from triton_powerset._subsets import subset_index
 from triton_powerset.ops import replay
 from triton_powerset.ops.fold import fold
 from triton_powerset.ops.kron import kron
-from triton_powerset.ops.modes import are_plain
 from triton_powerset.ops.transform import transform, transform_into
 
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
-_REUSED_BYTES = 1 << 16  # a smaller block comes warm from the allocator, and without checks
 
 
 def apply_factor(
@@ -110,12 +108,6 @@ def apply_table(
         return kron(x.to(dtype), _for_signal(table, dtype), dim)
     _check_out(call, x, out, dtype)
     return transform_into(x, out, _for_signal(table, out.dtype), dim, None, 1.0)
-
-
-def reusable(temporary: Tensor, *operands: Tensor) -> Tensor | None:
-    """For `out`. Fresh memory costs more than a transform, but autograd and tracers need it."""
-    is_free = are_plain(temporary, *operands) and temporary.nbytes >= _REUSED_BYTES
-    return temporary if is_free else None
 
 
 def _subset_axis(call: str, name: str, x: Any, dim: int) -> tuple[int, int]:

@@ -40,6 +40,11 @@ def position_matmul(n, terms, dtype=torch.float32, wide=None):
     return gpu.position_matmul, a, meta(terms, 32, 2**n, dtype=dtype), out
 
 
+def filter_spectrum(n, dtype=torch.float32, wide=torch.float64, shift="difference"):
+    x = meta(3 << 24 - n, 2**n, dtype=dtype)
+    return gpu.filter_spectrum, x, meta(3, 2**n, dtype=wide), x, SHIFTS[shift]
+
+
 def poolings(n, elements, dtype=torch.float32):
     """Of two elements. The poolings of pairs take the first."""
     x, pooled = meta(2**n, dtype=dtype), meta(2**n // 2, dtype=dtype)

@@ -138,11 +138,13 @@ def test_histograms_and_convolutions_on_graphs_compile(launches, target):
 
 
 @each_target
-def test_sums_and_subset_convolutions_compile(launches, target):
+def test_sums_and_full_convolutions_compile(launches, target):
     for call in (
         *calls.sums(33, torch.bfloat16),
         *calls.sums(1, torch.int64, weighted=False),
         calls.sums(3, torch.bool)[0],
+        calls.filter_spectrum(gpu.MOST_FILTERED_ELEMENTS, torch.bfloat16),
+        calls.filter_spectrum(0, torch.int64, torch.int64),
         calls.subset_conv(15),
         calls.subset_conv(5, torch.bfloat16),
         calls.subset_conv(0, torch.int64),

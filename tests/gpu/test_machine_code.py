@@ -163,6 +163,26 @@ def test_histogram(launches, n):
         assert code.accesses(*LOADS)[128] == 8
 
 
+@pytest.mark.parametrize(
+    ("n", "wide", "shift"),
+    [
+        (4, torch.float32, "difference"),
+        (10, torch.float64, "difference"),
+        (13, torch.float64, "union"),
+        (13, torch.float32, "symmetric_difference"),
+    ],
+    ids=str,
+)
+def test_filter_spectrum(launches, n, wide, shift):
+    call = calls.filter_spectrum(n, wide=wide, shift=shift)
+    (record,) = launches("sm_90", *call)
+    code = machine_code(launches, call)
+    values = call[1].numel() / (record.grid[0] * record.threads)
+    instructions, shared = code.instructions.total() / values, code.shared_bytes_moved / values
+    print(f"\nfilter_spectrum {n=} {wide} {instructions=:.1f} {shared=} {code.registers=}")
+    assert set(code.accesses(*LOADS, "STG")) == {128}
+
+
 def test_logsumexp(launches):
     call = calls.transform(12, factor=Fold("logsumexp", 1))
     (record,) = launches("sm_90", *call)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from triton_powerset import _arrays, _checks
 from triton_powerset._shifts import HADAMARD
-from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import hadamard
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.sharding import with_rule
 from triton_powerset.ops.transform import transform
 

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from triton_powerset._taps import tap_count
-from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import kron_transform, zeta
 from triton_powerset.games._indices import rule
 from triton_powerset.ops.conv import conv
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.modes import untraced
 
 Subset = tuple[int, ...]

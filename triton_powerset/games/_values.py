@@ -6,10 +6,10 @@ import torch
 
 from triton_powerset._scaling import within_one
 from triton_powerset._taps import set_count
-from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import Signal
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.sums import element_sums
 

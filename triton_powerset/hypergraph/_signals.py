@@ -10,10 +10,10 @@ from powerset_kernels.numerics import widest_dtype
 from triton_powerset import _arrays, _capacity, _checks
 from triton_powerset._scatter import scattered
 from triton_powerset._shifts import SHIFTS, ZETA
-from triton_powerset._transform_call import reusable
 from triton_powerset._transforms import zeta
 from triton_powerset.hypergraph import _incidence
 from triton_powerset.hypergraph._incidence import Edges, Incidence, Vertices
+from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.transform import transform
 
 _COMPLEMENT = SHIFTS["symmetric_difference"].matrix

@@ -8,12 +8,21 @@ from types import SimpleNamespace
 import numpy as np
 from torch import Tensor
 
+from triton_powerset.ops.modes import are_plain
+
+_REUSED_BYTES = 1 << 16  # a smaller block comes warm from the allocator, and without checks
 _LINUX = sys.platform == "linux"
 _POPULATE_READ, _POPULATE_WRITE = 22, 23  # Linux's MADV_ constants, which `mmap` lacks
 
 if _LINUX:
     _madvise = ctypes.CDLL(None).madvise
     _madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def reusable(temporary: Tensor, *operands: Tensor) -> Tensor | None:
+    """For `out`. Fresh memory costs more than a transform, but autograd and tracers need it."""
+    is_free = are_plain(temporary, *operands) and temporary.nbytes >= _REUSED_BYTES
+    return temporary if is_free else None
 
 
 def check_destination(x: Tensor, out: Tensor) -> None:

@@ -17,18 +17,21 @@ from powerset_kernels.cpu.pooling import (
     pair_pool,
     pair_unpool,
 )
+from powerset_kernels.cpu.spectrum import MOST_FILTERED_ELEMENTS, filter_spectrum
 from powerset_kernels.cpu.subset_conv import MOST_DIRECT_ELEMENTS, subset_conv
 from powerset_kernels.cpu.sums import element_sums, subset_sums
 from powerset_kernels.cpu.transforms import transform
 
 __all__ = [
     "MOST_DIRECT_ELEMENTS",
+    "MOST_FILTERED_ELEMENTS",
     "PREPARED_BYTES",
     "bump_means",
     "bump_series",
     "conv",
     "conv_weight_gradient",
     "element_sums",
+    "filter_spectrum",
     "gather_neighbors",
     "in_turn",
     "max_pool",

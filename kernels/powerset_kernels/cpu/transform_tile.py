@@ -162,6 +162,17 @@ def transform_pass(
         sweeper.sweep(len(tile.sweeps) - 1, 0)
 
 
+def transform_signal(
+    tile: Tile, butterfly: butterflies.Butterfly, source: Pointer, destination: Pointer
+) -> None:
+    """For a whole contiguous tile in a compute type, which needs no scratch memory."""
+    size, fetched = as_int(1 << tile.size_bits), Accumulator(as_int(tile.lead))
+    sweeper = _Sweeper(
+        tile, butterfly, source, destination, destination, as_int(1), size, None, fetched, size
+    )
+    sweeper.sweep(len(tile.sweeps) - 1, 0)
+
+
 @dataclass
 class _Sweeper:
     """Emits the code for one tile, of which `width` columns exist."""

@@ -16,17 +16,20 @@ from powerset_kernels.gpu.pooling import (
     pair_pool,
     pair_unpool,
 )
+from powerset_kernels.gpu.spectrum import MOST_FILTERED_ELEMENTS, filter_spectrum
 from powerset_kernels.gpu.subset_conv import MOST_DIRECT_ELEMENTS, subset_conv
 from powerset_kernels.gpu.sums import element_sums, subset_sums
 from powerset_kernels.gpu.transforms import transform
 
 __all__ = [
     "MOST_DIRECT_ELEMENTS",
+    "MOST_FILTERED_ELEMENTS",
     "bump_means",
     "bump_series",
     "conv",
     "conv_weight_gradient",
     "element_sums",
+    "filter_spectrum",
     "gather_neighbors",
     "in_turn",
     "max_pool",

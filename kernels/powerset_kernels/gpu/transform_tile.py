@@ -70,7 +70,7 @@ def transform_pass(
                 RECEIVER,
             )
         else:
-            tile = _transform_real(
+            tile = transform_real(
                 tile,
                 table,
                 chosen,
@@ -114,7 +114,7 @@ def _locate(
 
 
 @triton.jit
-def _transform_real(
+def transform_real(
     tile: tl.tensor,
     table: tl.tensor,
     chosen: tl.tensor,
