@@ -5,7 +5,7 @@ import torch
 
 import triton_powerset as tp
 from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
-from triton_powerset._contract import CONVOLUTION_LIMITS
+from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD
 from triton_powerset.ops import multi_hop
 from triton_powerset.ops.backend import kernels_for
@@ -169,6 +169,12 @@ def test_convolve_around_the_longest_signal_on_chip(device, shift, excess):
     x, h = (torch.randn(*shape, 2**n, device=device) for shape in [(2,), ()])
     fast, naive = (partial(module.convolve, shift=shift) for module in (tp, plain))
     assert_matches(CONVOLUTION_LIMITS, fast, naive, x, h)
+
+
+def test_convolve_keeps_the_digits_of_a_tiny_filter(device):
+    x, h = (torch.randn(2**13, device=device) * scale for scale in (1e20, 1e-37))
+    exact = plain.convolve(x.double(), h.double(), "symmetric_difference")
+    assert_within(TRANSFORM_LIMITS, tp.convolve(x, h, shift="symmetric_difference"), exact)
 
 
 @pytest.mark.parametrize("h_shape", [(16,), (1, 16), (700, 16), (2, 1, 16), (1, 700, 16)])

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import triton_powerset as tp
 from powerset_kernels.cpu import permutation
@@ -100,6 +101,18 @@ def test_tracers_and_the_profiler_see_the_op(x):
     with torch.profiler.profile() as profile:
         tp.zeta(x)
     assert "triton_powerset::transform" in {event.name for event in profile.events()}
+
+
+def test_a_write_by_torch_is_not_lost_under_a_dispatch_mode():
+    def repeated(x, h):
+        return [tp.convolve(x + step, h) for step in range(4)]
+
+    x, h = torch.randn(2, 3, 16), torch.randn(2, 1, 16)
+    expected = [tp.reference.convolve(x + step, h).float() for step in range(4)]
+    with FlopCounterMode(display=False):
+        counted = repeated(x, h)
+    for results in counted, torch.compile(repeated, backend="aot_eager")(x, h):
+        torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_bad_input(x):

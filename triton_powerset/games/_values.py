@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from triton_powerset._scaling import within_one
+from triton_powerset._shifts import HADAMARD
 from triton_powerset._taps import set_count
 from triton_powerset._transforms import Signal
 from triton_powerset.games._game import Game
@@ -12,6 +13,7 @@ from triton_powerset.ops.cardinality import reduce_by_size
 from triton_powerset.ops.memory import reusable
 from triton_powerset.ops.replay import replayable
 from triton_powerset.ops.sums import element_sums
+from triton_powerset.ops.transform import transform
 
 
 @replayable
@@ -55,9 +57,9 @@ def energy_by_order(v: Signal) -> Signal:
     tensor([0.0000, 0.6667, 0.3333])
     """
     game = Game.of("energy_by_order", v)
-    spectrum = game.spectrum()
-    if game.v.dtype == torch.float64:  # any narrower type leaves room for squares
-        spectrum = within_one(spectrum, (-1,))
+    # Any narrower type leaves room for a large constant, and for squares.
+    x = within_one(game.centered(), (-1,)) if game.v.dtype == torch.float64 else game.v
+    spectrum = transform(x, HADAMARD, x.ndim - 1, None, 1.0, torch.float64)
     squares = torch.mul(spectrum, spectrum, out=reusable(spectrum))
     energies = reduce_by_size(squares, "sum")[..., 1:]
     total = energies.sum(-1, keepdim=True)

@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from powerset_kernels.factors import Factor, Shift, transposed
+from powerset_kernels.factors import Shift, transposed
 from powerset_kernels.plan import ceil_log2
 from triton_powerset._shifts import ADJOINTS, SHIFTS, spectrum_dtype
 from triton_powerset.ops.binding import Axes, Gradients, Primitive, register
@@ -28,13 +28,12 @@ class Convolve(Primitive):
     @staticmethod
     def fill(kernels: ModuleType, out: Tensor, x: Tensor, h: Tensor, shift: str) -> None:
         matrices, n = SHIFTS[shift], ceil_log2(x.shape[-1])
-        scale = matrices.inverse_scale**n
-        if x.dtype != torch.int64 or scale == 1:
-            return _by_spectra(kernels, out, x, h, matrices, scale)
+        if x.dtype != torch.int64 or matrices.inverse_scale**n == 1:
+            return _by_spectra(kernels, out, x, h, matrices)
         # Dividing by 2^n leaves the top n bits unknown, and float64 is precise enough to find them.
         rough = kernels.prepare_output(torch.empty_like(out, dtype=torch.float64))
-        _by_spectra(kernels, rough, x.double(), h.double(), matrices, scale)
-        _by_spectra(kernels, out, x, h, matrices, 1.0)
+        _by_spectra(kernels, rough, x.double(), h.double(), matrices)
+        _by_spectra(kernels, out, x, h, matrices._replace(inverse_scale=1.0))
         out >>= n
         out += rough.sub_(out).mul_(2.0 ** (n - 64)).round_().long() << 64 - n
 
@@ -59,25 +58,22 @@ class Convolve(Primitive):
         return convolve(*(t[None] if a is None else t.movedim(a, 0) for t, a in pairs), shift)
 
 
-def _by_spectra(
-    kernels: ModuleType, out: Tensor, x: Tensor, h: Tensor, shift: Shift, scale: float
-) -> None:
-    n, last = ceil_log2(x.shape[-1]), x.ndim - 1
+def _by_spectra(kernels: ModuleType, out: Tensor, x: Tensor, h: Tensor, shift: Shift) -> None:
+    n, last, is_whole = ceil_log2(x.shape[-1]), x.ndim - 1, x.shape == out.shape
     wide = x.dtype if x.dtype == torch.int64 else spectrum_dtype(shift, n, x.dtype)
 
     def new(like: Tensor) -> Tensor:
         return kernels.prepare_output(like.new_empty(like.shape, dtype=wide))
 
-    def transformed(signal: Tensor, factor: Factor, result: Tensor, scale: float = 1.0) -> Tensor:
-        run_transform(kernels, signal, result, factor, last, None, scale)
-        return result
-
-    response, is_whole = transformed(h, shift.response, new(h), scale), x.shape == out.shape
+    run_transform(kernels, h, response := new(h), shift.response, last, None, 1.0)
     if n <= kernels.MOST_FILTERED_ELEMENTS and is_whole and _repeats(h, x) and not x.is_complex():
         return kernels.filter_spectrum(x.contiguous(), response, out, shift)
     product = out if out.dtype == wide else new(out)
-    spectrum = transformed(x, shift.fourier, product if is_whole else new(x))
-    out.copy_(transformed(torch.mul(spectrum, response, out=product), shift.inverse, product))
+    spectrum = product if is_whole else new(x)
+    run_transform(kernels, x, spectrum, shift.fourier, last, None, 1.0)
+    torch.mul(spectrum, response, out=product)
+    run_transform(kernels, product, product, shift.inverse, last, None, shift.inverse_scale**n)
+    out.copy_(product)
 
 
 def _repeats(h: Tensor, x: Tensor) -> bool:
@@ -88,9 +84,9 @@ def _repeats(h: Tensor, x: Tensor) -> bool:
 
 def _filter_gradient(gradient: Tensor, x: Tensor, shape: torch.Size, shift: Shift) -> Tensor:
     n, last = ceil_log2(int(x.shape[-1])), x.ndim - 1
-    wide = spectrum_dtype(shift, n, x.dtype)
-    upstream = transform(gradient, transposed(shift.inverse), last, None, 1.0, wide)
-    spectrum = transform(x, shift.fourier, last, None, shift.inverse_scale**n, wide)
+    wide, scale = spectrum_dtype(shift, n, x.dtype), shift.inverse_scale**n
+    upstream = transform(gradient, transposed(shift.inverse), last, None, scale, wide)
+    spectrum = transform(x, shift.fourier, last, None, 1.0, wide)
     of_response = torch.mul(upstream, spectrum, out=reusable(upstream, spectrum)).sum_to_size(shape)
     return transform(of_response, transposed(shift.response), last, None, 1.0, wide).to(x.dtype)
 

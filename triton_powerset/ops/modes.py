@@ -85,6 +85,11 @@ def is_differentiated(tensor: Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def counts_changes() -> bool:
+    """Whether `was_changed` can tell. Inside a dispatch mode, torch's writes leave no trace."""
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.ADInplaceOrView)
+
+
 def was_changed(tensor: Tensor) -> bool:
     return tensor._version > 0
 

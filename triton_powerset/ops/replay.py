@@ -111,6 +111,8 @@ def _is_simple(tensors: Sequence[Tensor]) -> bool:
     x = tensors[0]
     if not modes.are_plain(*tensors) or forced_backend() or not 0 < x.nbytes <= _largest(x):
         return False
+    if not modes.counts_changes():
+        return False
     is_current = x.is_cpu or (x.is_cuda and x.get_device() == torch.cuda.current_device())
     return is_current and all(tensor.device == x.device for tensor in tensors)
 

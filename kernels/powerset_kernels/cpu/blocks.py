@@ -1,16 +1,16 @@
 """The results of neighbouring blocks of a signal, merged on the CPU."""
 
-import functools
 import operator
 from collections.abc import Callable
 
 import torch
 
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kernel
+from powerset_kernels.cpu.cardinality import counts_table
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop, minimum
 from powerset_kernels.cpu.vector import Vector, where
-from powerset_kernels.numerics import compute_dtype, set_counts
+from powerset_kernels.numerics import compute_dtype
 
 
 def merge_blocks(blocks: torch.Tensor, out: torch.Tensor, bits: int, rule: str) -> None:
@@ -26,11 +26,6 @@ def merge_blocks(blocks: torch.Tensor, out: torch.Tensor, bits: int, rule: str) 
         blocks.shape[1],
         columns,
     )
-
-
-@functools.cache
-def counts_table(n: int, dtype: torch.dtype) -> Table:
-    return Table.of(set_counts(n, dtype, torch.device("cpu")).numpy())
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Reductions over the sets of each size, on the CPU."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -7,12 +8,11 @@ from collections.abc import Callable
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.blocks import counts_table
-from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, kernel
+from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Share, Table, kernel
 from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Int, loop
 from powerset_kernels.cpu.vector import Vector
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import compute_dtype, set_counts
 from powerset_kernels.plan import ceil_log2
 
 
@@ -35,6 +35,11 @@ def spread_by_size(values: torch.Tensor, out: torch.Tensor, shared: bool = False
     _spread_by_size(dtype=out.dtype, lanes=lanes, shared=shared).run(
         (size // lanes, size * OPERATIONS_PER_MOVE, 0), (values, out), counts, n
     )
+
+
+@functools.cache
+def counts_table(n: int, dtype: torch.dtype) -> Table:
+    return Table.of(set_counts(n, dtype, torch.device("cpu")).numpy())
 
 
 @kernel

@@ -17,7 +17,7 @@ MOST_FILTERED_ELEMENTS = 16
 def filter_spectrum(
     x: torch.Tensor, response: torch.Tensor, out: torch.Tensor, shift: Shift
 ) -> None:
-    """The signals take the rows of `response` in turn. Spectra have its dtype, and no scale."""
+    """The signals take the rows of `response` in turn. Spectra have its dtype."""
     n, wide = ceil_log2(x.shape[-1]), response.dtype
     tile = Tile(wide, n, 0, True, min(target.lane_count(wide), 2**n), False)
     _filter_spectrum(tile=tile, stored=x.dtype, shift=shift).run(
@@ -40,14 +40,14 @@ def _filter_spectrum(
     shift: Shift,
 ) -> None:
     spectrum, lanes = Pointer.at(share.scratch, tile.dtype), tile.lanes
+    scale = shift.inverse_scale**tile.bits
     for signal in loop(share.first, share.last):
         source, result = (Pointer.at(each, stored) + (signal << tile.bits) for each in (x, out))
         response = Pointer.at(responses, tile.dtype) + (signal % rows << tile.bits)
         transform_signal(tile, butterfly.signed(shift.fourier), source, spectrum)
         for place in loop(0, 1 << tile.bits, lanes):
-            (spectrum + place).store(
-                (spectrum + place).load(lanes) * (response + place).load(lanes)
-            )
+            product = (spectrum + place).load(lanes) * (response + place).load(lanes)
+            (spectrum + place).store(product if scale == 1 else product * product.constant(scale))
         transform_signal(tile, butterfly.signed(shift.inverse), spectrum, spectrum)
         for place in loop(0, 1 << tile.bits, lanes):
             values = (spectrum + place).load(lanes)

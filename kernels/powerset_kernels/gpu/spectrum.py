@@ -22,7 +22,7 @@ _THREAD_BITS = 5  # of the values that a thread holds
 def filter_spectrum(
     x: torch.Tensor, response: torch.Tensor, out: torch.Tensor, shift: Shift
 ) -> None:
-    """The signals take the rows of `response` in turn. Spectra have its dtype, and no scale."""
+    """The signals take the rows of `response` in turn. Spectra have its dtype."""
     with device.selected(x):
         sizes = ceil_log2(x.shape[-1]), x.numel(), response.numel()
         _launch(sizes, shift, (x.dtype, response.dtype), device.of(x))(x, response, out)
@@ -46,6 +46,7 @@ def _launch(
         rows=response_size >> n,
         FOURIER=shift.fourier,
         INVERSE=shift.inverse,
+        SCALE=shift.inverse_scale**n,
         N=n,
         SIGNALS=1 << tile_bits - n,
         REGISTER_BITS=max(split_evenly(n, _THREAD_BITS), default=1),
@@ -62,6 +63,7 @@ def _filter_spectrum(
     rows: tl.int64,
     FOURIER: tl.constexpr,
     INVERSE: tl.constexpr,
+    SCALE: tl.constexpr,
     N: tl.constexpr,
     SIGNALS: tl.constexpr,
     REGISTER_BITS: tl.constexpr,
@@ -73,6 +75,8 @@ def _filter_spectrum(
     tile = (widened(tile) if tile.dtype.is_floating() else tile).to(response.dtype.element_ty)
     tile = _transformed(tile, FOURIER, N, REGISTER_BITS)
     tile *= tl.load(response + (signal % rows)[:, None] * (1 << N) + subsets)
+    if SCALE != 1:
+        tile *= SCALE
     store(out + offsets, _transformed(tile, INVERSE, N, REGISTER_BITS), mask)
 
 
