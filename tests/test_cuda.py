@@ -84,8 +84,6 @@ def test_every_op_with_enough_values_to_race_and_then_in_a_graph(op):
     with torch.cuda.stream(stream):
         expected = step()
     stream.synchronize()
-    if op == "interactions":
-        pytest.skip("it copies a table from the host, which a graph cannot capture")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
         results = step()
     graph.replay()

@@ -183,9 +183,13 @@ def test_a_recording_does_not_pile_up_temporaries():
         assert many_steps(torch.full((2**21,), float(value))).eq(value).all()
 
 
-def test_dynamo_compiles_no_launcher_of_a_call_that_it_leaves_eager():
+@pytest.mark.parametrize("by_dispatcher", [True, False])
+def test_dynamo_compiles_no_launcher_of_a_call_that_it_leaves_eager(by_dispatcher):
+    torch.compiler.reset()
+    packet = torch.ops.triton_powerset.reduce_by_size
+    reduce = packet if by_dispatcher else packet.default
     eagerly, graphs = torch.compiler.disable(recursive=False), []
-    op = eagerly(lambda x: torch.ops.triton_powerset.reduce_by_size.default(x, "mean"))
+    op = eagerly(lambda x: reduce(x, "mean"))
     compiled = torch.compile(
         lambda x: op(x), backend=lambda graph, _: graphs.append(graph) or graph
     )

@@ -100,6 +100,7 @@ def convolve(x: Tensor, h: Tensor, *, shift: ShiftName = "difference") -> Tensor
     """
     _checks.choice("convolve", "shift", shift, SHIFTS)
     check_pair("convolve", "x", x, "h", h)
+    x, h = _with_axes(x, h.ndim), _with_axes(h, x.ndim)
     return _on_pair(lambda x, h: convolve_op(x, h, shift), x, h)
 
 
@@ -118,15 +119,15 @@ def subset_convolve(f: Tensor, g: Tensor) -> Tensor:
 
 
 def _on_pair(op: Callable[[Tensor, Tensor], Tensor], x: Tensor, h: Tensor) -> Tensor:
-    """Gives `op` operands with one dtype and equally many axes."""
+    """Gives `op` operands with one dtype."""
     is_exact = x.dtype not in _checks.INEXACT
     dtype = torch.int64 if is_exact else torch.promote_types(x.dtype, h.dtype)
-    y = op(*(_with_axes(each.to(dtype=dtype), max(x.ndim, h.ndim)) for each in (x, h)))
+    y = op(x.to(dtype=dtype), h.to(dtype=dtype))
     return y if is_exact else y.to(dtype=autocast_dtype(x))
 
 
-def _with_axes(x: Tensor, count: int) -> Tensor:
-    return x if x.ndim == count else x[(None,) * (count - x.ndim)]
+def _with_axes(x: Tensor, least: int) -> Tensor:
+    return x if x.ndim >= least else x[(None,) * (least - x.ndim)]
 
 
 def _mix_channels(x: Tensor, response: Tensor) -> Tensor:

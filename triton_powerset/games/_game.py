@@ -39,7 +39,7 @@ class Game(NamedTuple):
         """`v - v[∅]` in float64, so that a large constant costs no precision."""
         # A transform of no element widens a signal, and maps fresh memory faster than torch does.
         wide = transform(self.v, HADAMARD, self.v.ndim - 1, 0, 1.0, torch.float64)
-        return wide.sub_(self.v[..., :1].to(dtype=torch.float64))
+        return wide.sub_(self.v[..., :1].double())
 
     def spectrum(self) -> Tensor:
         """`hadamard(v) / 2^n` in float64. Its entry for ∅ may lack a constant."""

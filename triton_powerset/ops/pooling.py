@@ -45,12 +45,8 @@ class MergePool(AlongLastAxis):
     @staticmethod
     def fusable(x: Tensor, elements: tuple[int, ...], transposed: bool) -> Tensor | None:
         low = elements[0]
-        if (
-            transposed
-            or elements != (low, low + 1)
-            or 0 < low < _FUSED_FROM
-            or x.dtype.itemsize < 4
-        ):
+        is_quick = (low == 0 or low >= _FUSED_FROM) and x.dtype.itemsize >= 4
+        if transposed or elements != (low, low + 1) or not is_quick:
             return None
         fours = x.unflatten(-1, (x.shape[-1] // 2 ** (low + 2), 4, 2**low))
         return fours[..., ::3, :].flatten(-3).contiguous()
