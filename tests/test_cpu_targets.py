@@ -1,4 +1,4 @@
-"""The CPU kernels on narrower vector units than this machine may have."""
+"""The CPU kernels on other vector units than this machine may have."""
 
 import platform
 import re
@@ -55,3 +55,15 @@ def test_values_are_right_and_the_code_is_vectorised(tmp_path, width, register):
     code = f"from {__name__} import check_this_target; check_this_target()"
     output = run_python("-c", code, NUMBA_CACHE_DIR=str(tmp_path), **TARGETS[width])
     assert output == f"{width} {register}\n"
+
+
+def check_wide_convolutions():
+    """LLVM splits vectors that are wider than the registers, so this runs on any machine."""
+    target.VECTOR_BYTES, target.REGISTERS = 64, 32
+    cpu = torch.device("cpu")
+    for n, batch in (3, 41), (10, 16), (13, 1):
+        Case("conv", n, cpu, batch=batch, channels=7, backward=True).checked_error()
+
+
+def test_convolutions_with_sixteen_lanes():
+    run_python("-c", f"from {__name__} import check_wide_convolutions as check; check()")

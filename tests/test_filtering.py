@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import triton_powerset as tp
+from powerset_kernels.cpu import conv_plan
 from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD
+from triton_powerset._shifts import SHIFTS as SHIFT_TABLE
 from triton_powerset.ops import multi_hop
 from triton_powerset.ops.backend import kernels_for
 from triton_powerset.ops.transform import transform
@@ -40,6 +42,22 @@ def test_conv_with_any_channels(device, in_channels, out_channels):
 @pytest.mark.parametrize("shift", SHIFTS)
 def test_conv_in_several_passes_on_the_cpu(shift):
     check_conv("cpu", [2], 32, 32, 13, shift=shift, relu=True)
+
+
+@pytest.mark.parametrize(
+    ("widths", "size_bits", "dtype"),
+    [
+        ([5, 5], 11, torch.float32),
+        ([1, 1, 5], 11, torch.float64),
+        ([2, 4, 3], 10, torch.float32),
+        ([3, 3, 3, 2], 9, torch.float32),
+        ([2, 2, 2, 2, 2, 2], 8, torch.float64),
+    ],
+)
+def test_conv_with_any_groups_on_the_cpu(monkeypatch, widths, size_bits, dtype):
+    plan = conv_plan._plan(widths, size_bits, SHIFT_TABLE["symmetric_difference"], dtype)
+    monkeypatch.setattr("powerset_kernels.cpu.convolution.plan_conv", lambda *_: plan)
+    check_conv("cpu", [3], 7, 2, sum(widths), dtype, shift="symmetric_difference")
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

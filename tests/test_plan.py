@@ -1,9 +1,14 @@
 import math
 import random
+from itertools import product
 
+import numpy as np
 import pytest
+import torch
 
+from powerset_kernels.cpu.conv_plan import plan_conv
 from powerset_kernels.plan import TileLimits, plan_passes, plan_steps
+from triton_powerset._shifts import SHIFTS
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -28,3 +33,19 @@ def test_every_value_gets_every_element_once_and_in_order(seed):
 def test_only_the_first_share_of_a_scale_rounds():
     steps = plan_steps(plan_passes(12, 1, TileLimits(6, 6, 3)), 2**12, 2**12, 0.001)
     assert [math.frexp(step.scale)[0] for step in steps[1:]] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("for_gradient", [False, True])
+@pytest.mark.parametrize("channels", [2, 64, 9000])
+def test_a_convolution_has_each_tap_in_one_group_that_fits_its_tile(channels, for_gradient):
+    shift = SHIFTS["difference"]
+    for n, batch_bits in product(range(1, 31), (0, 3, 12)):
+        plan = plan_conv(n, n + batch_bits, channels, shift, torch.float32, 1, for_gradient)
+        sizes = [group.frequencies for tile, *_ in plan.passes for group in tile.groups]
+        uses = sum(rows.any(0) for rows in np.split(plan.taps, np.cumsum(sizes)[:-1]))
+        assert uses.tolist() == [1] * (n + 1)
+        for tile, stride_bits, _ in plan.passes:
+            assert tile.run_bits <= stride_bits
+            for low_bit, bits, *_ in tile.groups:
+                assert bits <= 5
+                assert max(tile.block, 2**low_bit) << bits <= tile.size

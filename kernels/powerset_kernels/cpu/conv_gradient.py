@@ -1,16 +1,14 @@
 """The CPU kernel for one pass of a convolution's weight gradient: the gradient of its responses."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import torch
 
 from powerset_kernels.cpu import target
-from powerset_kernels.cpu.conv_plan import ConvTile, Group
+from powerset_kernels.cpu.conv_plan import ConvTile
+from powerset_kernels.cpu.conv_spectra import Spectra, pitch
 from powerset_kernels.cpu.conv_tile import Positions, Signal
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
-from powerset_kernels.cpu.staging import Index, Int, loop, minimum
+from powerset_kernels.cpu.staging import Index, Int, loop, minimum, whole_or_partial
 from powerset_kernels.cpu.vector import Products, Vector, sum_lanes
 from powerset_kernels.factors import Factor, Shift, transposed
 from powerset_kernels.numerics import compute_dtype
@@ -21,11 +19,8 @@ _SUM_VECTORS = 32
 
 
 def scratch_values(tile: ConvTile, padded_channels: int) -> int:
-    return padded_channels * (tile.pitch + tile.most_frequencies * _panel_pitch(tile))
-
-
-def _panel_pitch(tile: ConvTile) -> int:
-    return (_SUM_VECTORS + 2) * tile.lanes
+    """A line, and the spectra."""
+    return (1 + len(tile.groups) * padded_channels) * pitch(tile)
 
 
 @kernel
@@ -34,7 +29,7 @@ def weight_gradient_pass(
     gradient: Int,
     x: Int,
     sums: Int,
-    first_row: Int,
+    first_frequency: Int,
     part_size: Int,
     in_channels: Int,
     out_channels: Int,
@@ -53,107 +48,74 @@ def weight_gradient_pass(
 ) -> None:
     """Each part adds a fixed range of tiles to its own float64 sums, `part_size` after the last's.
 
-    Those are `(out, in, lanes)` and then `(frequencies, out, in)`, padded to blocks. A task is one
-    of the `slices` of a part's output channels. `stored` is the dtype of both inputs.
+    Those are `(frequencies, out, in)`, padded to blocks. A task is one of the `slices` of a part's
+    output channels. `stored` is the dtype of both inputs.
     """
     positions = Positions(tile, position_count, n, stride_bits)
-    x_tile = Pointer.at(share.scratch, compute_dtype(tile.dtype))
-    source = Signal(Pointer.at(x, stored), x_tile, positions, in_channels, in_channels)
-    y_tile = source.at(in_channels, 0)
-    whole = Signal(Pointer.at(gradient, stored), y_tile, positions, out_channels, out_channels)
-    inputs = _Panel(source, shift.fourier, in_block, whole.at(out_channels, 0))
-    blocks = ceil_div(out_channels, out_block)
-    matrix_size = inputs.padded_channels * blocks * out_block
+    source = Signal(Pointer.at(x, stored), positions, in_channels)
+    upstream = Signal(Pointer.at(gradient, stored), positions, out_channels)
+    ins, blocks = ceil_div(in_channels, in_block) * in_block, ceil_div(out_channels, out_block)
+    matrix_size = ins * blocks * out_block
+    line = Pointer.at(share.scratch, compute_dtype(tile.dtype))
+    inputs = Spectra.of_groups(tile, line + pitch(tile), ins + blocks * out_block)
+    outputs = [spectra._replace(memory=spectra.at(ins, 0)) for spectra in inputs]
 
     for task in loop(share.first, share.last):
         part = task // slices
         first, last = ((task % slices + end) * blocks // slices * out_block for end in (0, 1))
-        upstream = whole.only(first, minimum(last, out_channels))
-        memory = inputs.at(0, inputs.padded_channels, 0)
-        outputs = _Panel(upstream, transposed(shift.inverse), out_block, memory)
-        own_sums = Pointer.at(sums, torch.float64) + part * part_size
-        by_lane = own_sums + first * inputs.padded_channels * tile.lanes
-        matrices_start = own_sums + first_row * matrix_size + first * inputs.padded_channels
+        own_sums = Pointer.at(sums, torch.float64) + part * part_size + first * ins
+        own_sums += first_frequency * matrix_size
         # Each thread clears what it adds to, which then stays in its cache.
-        entries = (last - first) * inputs.padded_channels
-        if tile.lane_elements is not None:
-            _clear(by_lane, entries * tile.lanes)
         for frequency in loop(0, sum(group.frequencies for group in tile.groups)):
-            _clear(matrices_start + frequency * matrix_size, entries)
+            _clear(own_sums + frequency * matrix_size, (last - first) * ins)
         for index in loop(part * tiles // parts, (part + 1) * tiles // parts):
-            source.gather(index)
-            upstream.gather(index)
-            if tile.lane_elements is not None:
-                for _, entry, totals in _correlate(outputs, inputs, None):
-                    for offset, total in enumerate(totals):
-                        (by_lane + (entry + offset) * tile.lanes).accumulate(
-                            total.to(torch.float64)
-                        )
-            matrices = matrices_start
-            for group in tile.groups:
-                for frequency, entry, totals in _correlate(outputs, inputs, group):
-                    row = matrices + frequency * matrix_size + entry
-                    row.accumulate(sum_lanes(totals).to(torch.float64))
-                matrices += group.frequencies * matrix_size
+            _fill(inputs, source, index, (0, ins), shift.fourier, line)
+            _fill(outputs, upstream, index, (first, last), transposed(shift.inverse), line)
+            matrices = own_sums
+            for left, right in zip(outputs, inputs, strict=True):
+                length = min(left.positions, _SUM_VECTORS * tile.lanes)
+                for start in loop(0, left.group.frequencies * left.positions, length):
+                    matrix = matrices + start // left.positions * matrix_size
+                    for row in loop(0, last - first, out_block):
+                        rows = [left.at(row + offset, start) for offset in range(out_block)]
+                        for low in loop(0, ins, in_block):
+                            columns = [right.at(low + offset, start) for offset in range(in_block)]
+                            for offset, totals in enumerate(_products(rows, columns, length)):
+                                entries = matrix + (row + offset) * ins + low
+                                entries.accumulate(sum_lanes(totals).to(torch.float64))
+                                (entries + matrix_size).prefetch()
+                matrices += left.group.frequencies * matrix_size
+
+
+def _fill(
+    groups: list[Spectra],
+    signal: Signal,
+    index: Int,
+    channels: tuple[Index, Int],
+    factor: Factor,
+    line: Pointer,
+) -> None:
+    for channel in loop(*channels):
+        # Padding repeats the last channel: stale scratch could hold slow subnormal numbers.
+        signal.gather(index, minimum(channel, signal.channels - 1), line)
+        for spectra in groups:
+            spectra.transform(channel - channels[0], factor, line)
 
 
 def _clear(sums: Pointer, count: Int) -> None:
     zeros = Vector.zeros(torch.float64, target.lane_count(torch.float64))
     for index in loop(0, count, zeros.lanes):
-        (sums + index).store(zeros, count - index)
+        for left in whole_or_partial(count - index, zeros.lanes):
+            (sums + index).store(zeros, left)
 
 
-@dataclass
-class _Panel:
-    """The spectrum of some of a tile's positions, as `(channels, frequencies, positions)`."""
-
-    signal: Signal
-    factor: Factor
-    block: int
-    memory: Pointer
-
-    @property
-    def padded_channels(self) -> Int:
-        return ceil_div(self.signal.channels, self.block) * self.block
-
-    def at(self, frequency: Index, channel: Index, column: Index) -> Pointer:
-        tile = self.signal.positions.tile
-        row = channel * tile.most_frequencies + frequency
-        return self.memory + row * _panel_pitch(tile) + column
-
-    def fill(
-        self, channels: Iterator[Int], first: Index, columns: range, start: Int, group: Group | None
-    ) -> None:
-        for channel in channels:
-            # Padding repeats the last channel: stale scratch could hold slow subnormal numbers.
-            source = minimum(first + channel, self.signal.channels - 1)
-            for column in loop(0, columns.stop, columns.step):
-                spectrum = self.signal.spectrum(source, start + column, group, self.factor)
-                for frequency, vector in enumerate(spectrum):
-                    self.at(frequency, channel, column).store(vector)
-
-    def load(self, frequency: Int, first: Index, column: Int) -> Iterator[Vector]:
-        lanes = self.signal.positions.tile.lanes
-        return (self.at(frequency, first + k, column).load(lanes) for k in range(self.block))
-
-
-def _correlate(
-    outputs: _Panel, inputs: _Panel, group: Group | None
-) -> Iterator[tuple[Int, Int, list[Vector]]]:
-    """Per-lane sums of products for a frequency and the matrix entries from `out * in + in` on."""
-    tile = inputs.signal.positions.tile
-    count = tile.size >> (group.bits if group else 0)
-    columns = range(0, min(count, _SUM_VECTORS * tile.lanes), tile.lanes)
-    zeros = Vector.zeros(inputs.memory.dtype, tile.lanes)
-    for start in loop(0, count, columns.stop):
-        inputs.fill(loop(0, inputs.padded_channels), 0, columns, start, group)
-        for out in loop(0, outputs.padded_channels, outputs.block):
-            outputs.fill(loop(0, outputs.block), out, columns, start, group)
-            for frequency in loop(0, group.frequencies if group else 1):
-                for first in loop(0, inputs.padded_channels, inputs.block):
-                    products = Products(outputs.block, inputs.block, zeros)
-                    for column in loop(0, columns.stop, columns.step):
-                        left = list(outputs.load(frequency, 0, column))
-                        products.add(left, inputs.load(frequency, first, column))
-                    for offset, totals in enumerate(products.totals()):
-                        yield frequency, (out + offset) * inputs.padded_channels + first, totals
+def _products(left: list[Pointer], right: list[Pointer], length: int) -> list[list[Vector]]:
+    """The inner product of each `left` with each `right`, before the sum over the lanes."""
+    lanes = target.lane_count(left[0].dtype)
+    products = Products(len(left), len(right), Vector.zeros(left[0].dtype, lanes))
+    for column in loop(0, length, lanes):
+        products.add(
+            [(row + column).load(lanes) for row in left],
+            ((row + column).load(lanes) for row in right),
+        )
+    return products.totals()

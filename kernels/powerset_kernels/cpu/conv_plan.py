@@ -1,7 +1,7 @@
-"""How the CPU splits a one-hop convolution into passes, and each pass into groups of elements.
+"""How the CPU splits a one-hop convolution into groups of elements, and the groups into passes.
 
 The taps of a group are diagonal in that group's own Fourier basis, so they cost one channel product
-per position between them. Groups are small, so unlike the full transform they lose no accuracy.
+per position between them. Groups are small, so unlike the full transform they lose little accuracy.
 """
 
 import functools
@@ -15,40 +15,39 @@ import torch
 from powerset_kernels.cpu import target
 from powerset_kernels.factors import Shift
 from powerset_kernels.numerics import compute_dtype
-from powerset_kernels.plan import TileLimits, ceil_log2, plan_passes, split_evenly
+from powerset_kernels.plan import TileLimits, ceil_log2, split_evenly
 
-# Of the input and output tiles together, which stay in the level-2 cache.
-TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=18, run=8)
+# Of the input and output channels together, whose spectra stay in the level-2 cache.
+TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=18, run=9)
+# In positions, so that the one channel that is being transformed stays in the level-1 cache.
+_LARGEST_LINE_BITS, _PREFERRED_LINE_BITS = 12, 10
 # Vectors of positions in a register block of the convolution.
 BLOCK_VECTORS = 4
-# Larger groups would save products, but their responses outgrow the cache.
-_GROUP_BITS = 4
-# The weight gradient adds to all its sums once per tile. With many channels that costs more than
-# the cache saves, so its tiles grow toward this many positions, up to four times the largest size.
-_GRADIENT_TILE_BITS = 12
+# Each further element adds about 40% to the rounding error.
+_GROUP_BITS = 5
+# A response takes as long to prepare as to apply at this many positions. Its gradient takes longer.
+_RESPONSE_COST, _RESPONSE_GRADIENT_COST = 32, 128
 
 
 class Group(NamedTuple):
     """The `bits` elements from bit `low_bit` of a tile's index, above the lanes.
 
-    Only the first `frequencies` respond: the last has no response if the shift is singular.
+    The last of them start out as the `lane_bits` of that index, and trade places to get there.
+    Only the first `frequencies` respond: without tap 0, a singular shift leaves the last one out.
     """
 
     low_bit: int
     bits: int
+    lane_bits: range
     frequencies: int
 
 
 class ConvTile(NamedTuple):
-    """`2^row_bits` rows of `2^run_bits` adjacent positions, numbered through the whole batch.
-
-    The first pass also has a group in the lanes: tap 0 and the lowest `lane_elements` elements.
-    """
+    """`2^row_bits` rows of `2^run_bits` adjacent positions, numbered through the whole batch."""
 
     dtype: torch.dtype
     row_bits: int
     run_bits: int
-    lane_elements: int | None
     groups: tuple[Group, ...]
 
     @property
@@ -60,13 +59,8 @@ class ConvTile(NamedTuple):
         return target.lane_count(self.dtype)
 
     @property
-    def pitch(self) -> int:
-        """The distance between channels in scratch memory. The gap staggers their cache sets."""
-        return self.size + BLOCK_VECTORS * self.lanes
-
-    @property
-    def most_frequencies(self) -> int:
-        return max((group.frequencies for group in self.groups), default=1)
+    def block(self) -> int:
+        return BLOCK_VECTORS * self.lanes
 
 
 class ConvPass(NamedTuple):
@@ -78,13 +72,7 @@ class ConvPass(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ConvPlan:
     passes: list[ConvPass]
-    # How much each tap adds to each response: a row for each lane, and then for each frequency.
-    taps: np.ndarray
-
-    @property
-    def lanes(self) -> int:
-        tile = self.passes[0].tile
-        return 0 if tile.lane_elements is None else tile.lanes
+    taps: np.ndarray  # how much each tap adds to the response of each frequency
 
 
 @functools.cache
@@ -98,59 +86,77 @@ def plan_conv(
     for_gradient: bool,
 ) -> ConvPlan:
     """A plan for up to `2^position_bits` positions, with `channels` inputs and outputs in all."""
-    largest, preferred, _ = TILE_BYTE_LIMITS.in_values(channels * compute_dtype(dtype).itemsize)
-    smallest = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype)) + 2
-    if for_gradient:
-        smallest = max(smallest, min(_GRADIENT_TILE_BITS, largest + 2, position_bits - 1))
-    sizes = (max(min(bits, position_bits), smallest) for bits in range(preferred, largest + 1))
+    block_bits = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype))
+    sizes = _tile_sizes(position_bits, channels * compute_dtype(dtype).itemsize, for_gradient)
+    sizes = [max(size_bits, block_bits + 2) for size_bits in sizes]
     if hops == 0:
-        return _plan_without_shifts(n, next(sizes), dtype, for_gradient)
-    plans = (_plan_for_tiles(n, size_bits, shift, dtype) for size_bits in sizes)
-    # A pass costs about as much as a group.
-    return min(plans, key=lambda plan: sum(1 + len(tile.groups) for tile, *_ in plan.passes))
+        bits, group = min(n, sizes[0]), Group(block_bits, 0, range(0), 1)
+        tile = ConvTile(dtype, sizes[0] - bits, bits, (group,))
+        return ConvPlan([ConvPass(tile, bits, 0)], np.ones((1, 1)))
+
+    def cost(plan: ConvPlan) -> int:
+        """With 32 channels in all, a group takes about as long as a trip through memory."""
+        groups = sum(len(tile.groups) for tile, *_ in plan.passes)
+        responses = len(plan.taps) * (_RESPONSE_GRADIENT_COST if for_gradient else _RESPONSE_COST)
+        products = (groups << position_bits) + responses
+        return products * (32 + channels) + (len(plan.passes) << position_bits) * 64
+
+    plans = (
+        _plan(split_evenly(n, group_bits)[::order], size_bits, shift, dtype)
+        for size_bits in sorted(set(sizes))
+        for group_bits in range(2, min(_GROUP_BITS, size_bits - block_bits) + 1)
+        for order in (1, -1)
+    )
+    return min(plans, key=cost)
 
 
-def _plan_without_shifts(
-    n: int, size_bits: int, dtype: torch.dtype, for_gradient: bool
-) -> ConvPlan:
-    bits, taps = min(n, size_bits), np.ones((target.lane_count(dtype), 1))
-    tile = ConvTile(dtype, size_bits - bits, bits, 0, ())
-    if for_gradient:  # all lanes have one response, and a group of no elements needs one sum for it
-        tile, taps = tile._replace(lane_elements=None, groups=(Group(0, 0, 1),)), taps[:1]
-    return ConvPlan([ConvPass(tile, bits, 0)], taps)
+def _tile_sizes(position_bits: int, position_bytes: int, for_gradient: bool) -> list[int]:
+    largest, preferred, _ = TILE_BYTE_LIMITS.in_values(position_bytes)
+    # The weight gradient adds to all its sums once per tile, which costs more than the cache saves.
+    smallest = min(largest + 2, _LARGEST_LINE_BITS, position_bits - 1) if for_gradient else 0
+    sizes = range(min(preferred, _PREFERRED_LINE_BITS), min(largest, _LARGEST_LINE_BITS) + 1)
+    return [max(min(size_bits, position_bits), smallest) for size_bits in sizes]
 
 
-def _plan_for_tiles(n: int, size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
-    lanes = target.lane_count(dtype)
-    lane_bits = ceil_log2(lanes)
-    lane_elements = min(n, lane_bits)
-    group_bits = min(_GROUP_BITS, size_bits - ceil_log2(BLOCK_VECTORS * lanes))
-    run_bits = min(TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize).run, size_bits - 2)
-
+def _plan(widths: list[int], size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
+    """For groups of these numbers of elements."""
+    n, lanes = sum(widths), range(ceil_log2(target.lane_count(dtype)))
+    run_bits = TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize).run
     passes: list[ConvPass] = []
-    taps = np.empty((0, n + 1))
-    for low_bit, bits, _, column_bits in plan_passes(
-        n, 1, TileLimits(size_bits, size_bits, run_bits)
-    ):
-        first_frequency, groups = len(taps), []
-        widths = split_evenly(bits if low_bit else bits - lane_elements, group_bits)
-        for low, high in pairwise(accumulate(widths, initial=0 if low_bit else lane_elements)):
-            frequencies = 2 ** (high - low) - (shift.eigenvalues[1] == 0)
-            groups.append(Group(column_bits + low, high - low, frequencies))
-            elements = range(low_bit + low, low_bit + high)
-            taps = np.vstack([taps, _tap_responses(n, elements, frequencies, shift, identity=0)])
+    taps: list[np.ndarray] = []
+    for edges in _edges_of_passes(widths, size_bits, run_bits):
+        low_bit, bits = edges[0], edges[-1] - edges[0]
+        column_bits = min(max(size_bits - bits, run_bits), low_bit)
+        first_frequency, groups, offset = len(taps), [], low_bit - column_bits
+        for low, high in pairwise(edge - offset for edge in edges):
+            in_lanes, above = lanes[low:high], range(max(low, len(lanes)), high)
+            responses = _tap_responses(n, [bit + offset for bit in (*above, *in_lanes)], shift)
+            groups.append(Group(above.start, high - low, in_lanes, len(responses)))
+            taps.extend(responses)
         if low_bit:
-            tile = ConvTile(dtype, bits, column_bits, None, tuple(groups))
-        else:  # the rows are whole signals, or there is only one
-            tile = ConvTile(dtype, size_bits - bits, bits, lane_elements, tuple(groups))
+            tile = ConvTile(dtype, bits, column_bits, tuple(groups))
+        else:  # the rows follow each other, within a signal and from one to the next
+            tile = ConvTile(dtype, size_bits - bits, bits, tuple(groups))
         passes.append(ConvPass(tile, low_bit or bits, first_frequency))
-    lane_taps = _tap_responses(n, range(lane_elements), lanes, shift, identity=1)
-    return ConvPlan(passes, np.vstack([lane_taps, taps]))
+    return ConvPlan(passes, np.array(taps))
 
 
-def _tap_responses(n: int, elements: range, count: int, shift: Shift, identity: int) -> np.ndarray:
+def _edges_of_passes(widths: list[int], size_bits: int, run_bits: int) -> list[list[int]]:
+    """For each pass, the elements at which its groups start, and the one at which it ends."""
+    passes = [[0]]
+    for low, high in pairwise(accumulate(widths, initial=0)):
+        start = passes[-1][0]
+        if high - start > size_bits - (run_bits if start else 0):
+            passes.append([low])
+        passes[-1].append(high)
+    return passes
+
+
+def _tap_responses(n: int, elements: list[int], shift: Shift) -> np.ndarray:
+    has_identity = n - 1 in elements  # tap 0 goes with the last group
+    count = 2 ** len(elements) - (shift.eigenvalues[1] == 0 and not has_identity)
     responses = np.zeros((count, n + 1))
-    responses[:, 0] = identity
+    responses[:, 0] = has_identity
     for bit, element in enumerate(elements):
         responses[:, 1 + element] = np.take(shift.eigenvalues, np.arange(count) >> bit & 1)
     return responses * shift.inverse_scale ** len(elements)

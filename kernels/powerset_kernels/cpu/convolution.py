@@ -43,6 +43,7 @@ def conv(
             tile=tile,
             shift=shift,
             out_block=_out_block(out_channels),
+            is_first=index == 1,
             relu=relu and index == len(plan.passes),
         ).run(
             (tiles * slices, operations, scratch * wide.itemsize),
@@ -83,7 +84,7 @@ def conv_weight_gradient(
         ).run(
             (parts * slices, operations, scratch * compute_dtype(out.dtype).itemsize),
             (gradient, x, sums),
-            plan.lanes + first_frequency,
+            first_frequency,
             sums.stride(0),
             in_channels,
             out_channels,

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from llvmlite import ir
 
-from powerset_kernels.cpu import halves
+from powerset_kernels.cpu import halves, target
 from powerset_kernels.cpu.staging import Index, Int, as_int, builder, call_intrinsic
 from powerset_kernels.cpu.vector import (
     Vector,
@@ -93,10 +93,11 @@ class Pointer:
     def accumulate(self, vector: Vector) -> None:
         self.store(self.load(vector.lanes) + vector)
 
-    def prefetch(self) -> None:
-        """Starts to bring this line into the level-2 cache. Any address is safe."""
-        address = builder().bitcast(self.ir, ir.IntType(8).as_pointer())
-        call_intrinsic("prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+    def prefetch(self, count: int = 1) -> None:
+        """Starts to bring `count` values into the level-2 cache. Any address is safe."""
+        for offset in range(0, count, target.CACHE_LINE_BYTES // self.dtype.itemsize):
+            address = builder().bitcast((self + offset).ir, ir.IntType(8).as_pointer())
+            call_intrinsic("prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
     def _widened(self, stored: Vector) -> Vector:
         return halves.widen(stored, self.dtype) if self._is_half else stored

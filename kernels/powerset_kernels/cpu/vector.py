@@ -91,7 +91,14 @@ class Vector:
 
     def flip(self, bit: int) -> "Vector":
         """Each lane's partner across `bit` of the lane index."""
-        return self.shuffle(lane ^ 1 << bit for lane in range(self.lanes))
+        if (type_suffix(self.ir.type), bit) not in (("v8f32", 2), ("v4f64", 1)):
+            return self.shuffle(lane ^ 1 << bit for lane in range(self.lanes))
+        # LLVM swaps the halves of one AVX register in a way that is slow on AMD Zen. Of two, it
+        # does not, and the fence keeps it from seeing that they are the same.
+        twin = call_intrinsic(
+            f"arithmetic.fence.{type_suffix(self.ir.type)}", self.ir.type, self.ir
+        )
+        return self.shuffle((lane + (1 << bit) for lane in range(self.lanes)), Vector(twin))
 
     def to(self, dtype: torch.dtype, signed: bool = True) -> "Vector":
         """Converts to float32 or float64."""
