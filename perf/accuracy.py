@@ -12,9 +12,9 @@ import torch
 
 import triton_powerset as tp
 from powerset_kernels.factors import transposed
+from powerset_kernels.taps import tap_count, tap_masks, tap_sizes
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS, relative_error
 from triton_powerset._shifts import ADJOINTS, SHIFTS
-from triton_powerset._taps import tap_count, tap_masks, tap_sizes
 from triton_powerset.profiling.workloads import workloads
 
 # The kind of a signal, and the kind of its output gradient.

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import triton_powerset as tp
-from triton_powerset._taps import tap_sizes
+from powerset_kernels.taps import tap_sizes
 from triton_powerset.experiments import Recipe, tasks, train
 from triton_powerset.profiling import plain
 

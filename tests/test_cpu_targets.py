@@ -63,6 +63,7 @@ def check_wide_convolutions():
     cpu = torch.device("cpu")
     for n, batch in (3, 41), (10, 16), (13, 1):
         Case("conv", n, cpu, batch=batch, channels=7, backward=True).checked_error()
+    Case("conv_two_hops", 8, cpu, batch=9, channels=3, backward=True).checked_error()
 
 
 def test_convolutions_with_sixteen_lanes():

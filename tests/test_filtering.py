@@ -55,7 +55,7 @@ def test_conv_in_several_passes_on_the_cpu(shift):
     ],
 )
 def test_conv_with_any_groups_on_the_cpu(monkeypatch, widths, size_bits, dtype):
-    plan = conv_plan._plan(widths, size_bits, SHIFT_TABLE["symmetric_difference"], dtype)
+    plan = conv_plan._plan(widths, size_bits, 1, SHIFT_TABLE["symmetric_difference"], dtype)
     monkeypatch.setattr("powerset_kernels.cpu.convolution.plan_conv", lambda *_: plan)
     check_conv("cpu", [3], 7, 2, sum(widths), dtype, shift="symmetric_difference")
 
@@ -70,13 +70,30 @@ def test_conv_with_relu_and_no_batch_axis(device):
 
 
 @pytest.mark.parametrize("hops", [0, 2, 3, 5, 6, 9])
-def test_conv_with_any_number_of_hops(device, hops):
-    check_conv(device, [2], 2, 3, 6, hops=hops, relu=True)
+@pytest.mark.parametrize("n", [6, 7])
+def test_conv_with_any_number_of_hops(device, n, hops):
+    check_conv(device, [2], 2, 3, n, hops=hops, relu=True)
+
+
+@pytest.mark.parametrize(
+    ("n", "batch", "hops", "shift", "dtype"),
+    [
+        (3, 301, 2, "union", torch.float64),
+        (8, 37, 3, "natural_advance", torch.bfloat16),
+        (9, 3, 2, "symmetric_difference", torch.float32),
+        (12, 2, 2, "natural_delay", torch.float32),
+    ],
+)
+def test_several_hops_in_one_kernel_on_the_cpu(monkeypatch, n, batch, hops, shift, dtype):
+    for name in "conv", "weight_gradient":
+        monkeypatch.delattr(multi_hop, name)
+    check_conv("cpu", [batch], 5, 4, n, dtype, hops=hops, shift=shift)
 
 
 @pytest.mark.parametrize("shift", SHIFTS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_two_hops_in_several_unions_and_channel_slices(device, monkeypatch, shift, dtype):
+    monkeypatch.setattr(multi_hop, "is_needed", lambda *_: True)
     monkeypatch.setattr(multi_hop, "_unions", lambda x, *_: multi_hop._plan(5, 2, 3, x.device))
     monkeypatch.setattr(multi_hop, "_RESPONSE_VALUES", 16)
     check_conv(device, [1], 2, 3, 5, dtype, hops=2, shift=shift)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from powerset_kernels.cpu import has_conv
 from powerset_kernels.cpu.conv_plan import plan_conv
 from powerset_kernels.plan import TileLimits, plan_passes, plan_steps
+from powerset_kernels.taps import tap_count
 from triton_powerset._shifts import SHIFTS
 
 
@@ -38,14 +40,16 @@ def test_only_the_first_share_of_a_scale_rounds():
 @pytest.mark.parametrize("for_gradient", [False, True])
 @pytest.mark.parametrize("channels", [2, 64, 9000])
 def test_a_convolution_has_each_tap_in_one_group_that_fits_its_tile(channels, for_gradient):
-    shift = SHIFTS["difference"]
-    for n, batch_bits in product(range(1, 31), (0, 3, 12)):
-        plan = plan_conv(n, n + batch_bits, channels, shift, torch.float32, 1, for_gradient)
+    for n, batch_bits, hops in product(range(1, 31), (0, 3, 12), (1, 2, 3)):
+        if not has_conv(n, hops):
+            continue
+        taps, shift = tap_count(n, hops), SHIFTS["difference"]
+        plan = plan_conv(n, n + batch_bits, channels, shift, torch.float32, taps, for_gradient)
         sizes = [group.frequencies for tile, *_ in plan.passes for group in tile.groups]
         uses = sum(rows.any(0) for rows in np.split(plan.taps, np.cumsum(sizes)[:-1]))
-        assert uses.tolist() == [1] * (n + 1)
+        assert uses.tolist() == [1] * taps
         for tile, stride_bits, _ in plan.passes:
             assert tile.run_bits <= stride_bits
-            for low_bit, bits, *_ in tile.groups:
-                assert bits <= 5
-                assert max(tile.block, 2**low_bit) << bits <= tile.size
+            for bits, _ in tile.groups:
+                assert len(bits) <= (5 if hops == 1 else 6)
+                assert max(tile.block << len(bits), 2 << max(bits)) <= tile.size

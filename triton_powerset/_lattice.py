@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from powerset_kernels.taps import tap_sizes
 from triton_powerset import _arrays, _checks
-from triton_powerset._taps import tap_sizes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

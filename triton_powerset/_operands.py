@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from powerset_kernels.taps import tap_count
 from triton_powerset import _checks
-from triton_powerset._taps import tap_count
 from triton_powerset.ops.modes import are_plain
 
 

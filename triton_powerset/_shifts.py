@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 
 from powerset_kernels.factors import Factor, Shift, transposed
+from powerset_kernels.numerics import FEW_ELEMENTS
 
 ShiftName = Literal[
     "difference", "union", "symmetric_difference", "natural_delay", "natural_advance"
@@ -31,11 +32,8 @@ ADJOINTS = {
     if SHIFTS[other].matrix == transposed(shift.matrix)
 }
 
-# Up to this many elements, every basis is well enough conditioned for single precision.
-_FEW_ELEMENTS = 6
-
 
 def spectrum_dtype(shift: Shift, n: int, dtype: torch.dtype) -> torch.dtype:
     """What a convolution by way of the spectrum needs. Only Hadamard's basis is orthogonal."""
-    is_stable = shift.fourier == HADAMARD or n <= _FEW_ELEMENTS
+    is_stable = shift.fourier == HADAMARD or n <= FEW_ELEMENTS
     return torch.promote_types(dtype, torch.float32 if is_stable else torch.float64)

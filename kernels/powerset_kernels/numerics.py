@@ -5,6 +5,8 @@ import math
 
 import torch
 
+# Up to this many elements, every Fourier basis is well enough conditioned for single precision.
+FEW_ELEMENTS = 6
 # What a pooling multiplies the sets without and with its element by.
 Weights = tuple[float, float]
 # For a sum by element: the own weights of the n + 1 sizes of sets, and then the shared ones. A set

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from powerset_kernels.taps import tap_count, tap_masks
 from triton_powerset._shifts import SHIFTS
-from triton_powerset._taps import tap_count, tap_masks
 from triton_powerset.distributed._exchange import InPieces, piece_bits
 from triton_powerset.distributed._shards import Shards, guarded
 from triton_powerset.distributed._transforms import across_ranks

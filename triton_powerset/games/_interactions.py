@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, get_args
 
+from powerset_kernels.taps import tap_count
 from triton_powerset import _checks
-from triton_powerset._taps import tap_count
 from triton_powerset.games._game import Game
 from triton_powerset.games._indices import IndexName
 from triton_powerset.games._scores import Subset, all_scores, spectrum_to_scores, subsets

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from triton_powerset._taps import tap_count
+from powerset_kernels.taps import tap_count
 from triton_powerset._transforms import kron_transform, zeta
 from triton_powerset.games._indices import rule
 from triton_powerset.ops.conv import conv

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from powerset_kernels.taps import set_count
 from triton_powerset._scaling import within_one
 from triton_powerset._shifts import HADAMARD
-from triton_powerset._taps import set_count
 from triton_powerset._transforms import Signal
 from triton_powerset.games._game import Game
 from triton_powerset.ops.cardinality import reduce_by_size

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from powerset_kernels.taps import tap_count, tap_masks
 from triton_powerset import _checks
 from triton_powerset._filtering import conv, spectral_conv
 from triton_powerset._patterns import strongest_input
 from triton_powerset._shifts import ShiftName
-from triton_powerset._taps import tap_count, tap_masks
 from triton_powerset._transforms import frequency_response
 from triton_powerset.nn._base import Device, Filter
 from triton_powerset.nn._init import init_taps_

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from powerset_kernels.taps import tap_sizes
 from triton_powerset._shifts import SHIFTS
-from triton_powerset._taps import tap_sizes
 
 # With a shift that adds values up, the taps other than ∅ get this much of the variance.
 _SHIFTED_SHARE = 0.25

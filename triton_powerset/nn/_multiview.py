@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.taps import tap_masks
 from triton_powerset import _checks
 from triton_powerset._pooling import cardinality_pool
 from triton_powerset._shifts import ShiftName
-from triton_powerset._taps import tap_masks
 from triton_powerset._transforms import fourier, hadamard, zeta
 from triton_powerset.nn._symmetric import SymmetricConv
 from triton_powerset.ops.cardinality import spread_by_size

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from powerset_kernels.taps import set_count
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
 from triton_powerset._shifts import ShiftName
-from triton_powerset._taps import set_count
 from triton_powerset.nn._base import Device, Filter
 
 Operator = Literal["adjacency", "laplacian", "kipf"]

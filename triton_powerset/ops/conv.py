@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.plan import ceil_log2
+from powerset_kernels.taps import tap_count
 from triton_powerset._shifts import ADJOINTS, SHIFTS
-from triton_powerset._taps import tap_count
 from triton_powerset.ops import multi_hop
 from triton_powerset.ops.binding import Axes, Gradients, Kept, Primitive, register
 from triton_powerset.ops.cardinality import reduce_by_size
@@ -35,10 +35,10 @@ class Conv(Primitive):
         hops: int,
         relu: bool,
     ) -> None:
-        if hops <= 1:
-            kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
-        else:
+        if multi_hop.is_needed(kernels, x, len(weight), SHIFTS[shift], hops):
             multi_hop.conv(kernels, x, weight, bias, y, SHIFTS[shift], hops, relu)
+        else:
+            kernels.conv(x.contiguous(), weight, bias, y, SHIFTS[shift], relu)
 
     @staticmethod
     def keep(y: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Kept:
@@ -109,10 +109,10 @@ class ConvWeightGradient(Primitive):
         hops: int,
         *_: bool,
     ) -> None:
-        if hops <= 1:
-            kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), out, SHIFTS[shift])
-        else:
+        if multi_hop.is_needed(kernels, x, len(out), SHIFTS[shift], hops):
             multi_hop.weight_gradient(kernels, gradient, x, out, SHIFTS[shift], hops)
+        else:
+            kernels.conv_weight_gradient(gradient.contiguous(), x.contiguous(), out, SHIFTS[shift])
 
     @staticmethod
     def backward(

@@ -8,25 +8,27 @@ Few groups mean few unions, and many groups mean small responses.
 import functools
 import math
 from collections.abc import Iterator
-from itertools import accumulate, combinations
 from types import ModuleType
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Factor, Shift, transposed
-from powerset_kernels.numerics import compute_dtype
+from powerset_kernels.numerics import FEW_ELEMENTS, compute_dtype
 from powerset_kernels.plan import ceil_log2, split_into
+from powerset_kernels.taps import unions
 from triton_powerset._shifts import spectrum_dtype
-from triton_powerset._taps import tap_masks
 from triton_powerset.ops.layouts import run_transform
 
 # Output channels are taken a few at a time, so that a response stays within this many values.
 _RESPONSE_VALUES = 1 << 25
 # In multiply-adds: rearranging and transforming a value of a signal, and making one of a response.
 _SIGNAL_COST, _RESPONSE_COST = 64, 128
+# With up to this many values in a signal, the steps here take longer to start than to run.
+_SMALL_VALUES = 1 << 16
+# A backend's own kernel keeps a spectrum of each input and output channel for each union.
+_MOST_FUSED_CHANNELS = 256
 
 
 class _Union(NamedTuple):
@@ -47,6 +49,17 @@ class _Union(NamedTuple):
         return x.unflatten(2, [2**width for width in self.widths[::-1]]).permute(
             0, *others, 1, *own
         )
+
+
+def is_needed(kernels: ModuleType, x: Tensor, outs: int, shift: Shift, hops: int) -> bool:
+    """A backend's kernel has smaller unions, so it needs no float64, but it has more of them."""
+    n = ceil_log2(x.shape[2])
+    if hops <= 1:
+        return False
+    if not kernels.has_conv(n, hops) or x.shape[1] + outs > _MOST_FUSED_CHANNELS:
+        return True
+    is_narrow = spectrum_dtype(shift, n, x.dtype) == compute_dtype(x.dtype)
+    return is_narrow and n > FEW_ELEMENTS and x.numel() > _SMALL_VALUES
 
 
 def conv(
@@ -159,16 +172,8 @@ def _group_count(shape: torch.Size, out_channels: int, hops: int) -> int:
 # Never evicted, because a captured graph may hold the addresses.
 @functools.cache
 def _plan(n: int, hops: int, count: int, device: torch.device) -> list[_Union]:
-    """Each tap goes to the first union that holds it."""
-    widths, unions = split_into(n, count), []
-    lows = list(accumulate(widths, initial=0))
-    masks = tap_masks(n, hops)
-    is_free = np.ones(len(masks), bool)
-    for groups in combinations(range(count), hops):
-        elements = [e for group in groups for e in range(lows[group], lows[group + 1])]
-        taps = np.flatnonzero(is_free & (masks & ~sum(1 << e for e in elements) == 0))
-        is_free[taps] = False
-        subsets = sum((masks[taps] >> element & 1) << bit for bit, element in enumerate(elements))
-        indices = (torch.as_tensor(index, device=device) for index in (taps, subsets))
-        unions.append(_Union(widths, groups, *indices))
-    return unions
+    widths = split_into(n, count)
+    return [
+        _Union(widths, groups, *(torch.as_tensor(index, device=device) for index in indices))
+        for groups, _, *indices in unions(widths, hops)
+    ]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from powerset_kernels.factors import Factor, transposed
+from powerset_kernels.taps import set_count, tap_masks, tap_sizes
 from triton_powerset._shifts import HADAMARD, SHIFTS, ZETA
-from triton_powerset._taps import set_count, tap_masks, tap_sizes
 
 
 def kron_transform(x: Tensor, factors: Sequence[Any] | Tensor) -> Tensor:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 import triton_powerset as tp
 from powerset_kernels.factors import Factor
+from powerset_kernels.taps import tap_count
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD, MOBIUS, SHIFTS, ZETA
-from triton_powerset._taps import tap_count
 from triton_powerset._transforms import Reduction
 from triton_powerset.ops.modes import untraced
 from triton_powerset.profiling import plain

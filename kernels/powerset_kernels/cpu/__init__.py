@@ -2,7 +2,7 @@
 
 from powerset_kernels.cpu.blocks import merge_blocks
 from powerset_kernels.cpu.cardinality import reduce_by_size, spread_by_size
-from powerset_kernels.cpu.convolution import conv, conv_weight_gradient
+from powerset_kernels.cpu.convolution import conv, conv_weight_gradient, has_conv
 from powerset_kernels.cpu.diagonal import position_matmul
 from powerset_kernels.cpu.histogram import bump_means, bump_series
 from powerset_kernels.cpu.memory import PREPARED_BYTES, prepare_output
@@ -33,6 +33,7 @@ __all__ = [
     "element_sums",
     "filter_spectrum",
     "gather_neighbors",
+    "has_conv",
     "in_turn",
     "max_pool",
     "max_unpool",

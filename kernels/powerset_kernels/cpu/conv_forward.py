@@ -1,4 +1,4 @@
-"""The CPU kernel for one pass of a one-hop convolution."""
+"""The CPU kernel for one pass of a convolution."""
 
 from collections.abc import Iterator
 

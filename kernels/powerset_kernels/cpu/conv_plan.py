@@ -1,10 +1,12 @@
-"""How the CPU splits a one-hop convolution into groups of elements, and the groups into passes.
+"""How the CPU splits a convolution's taps among groups of elements, and the groups into passes.
 
 The taps of a group are diagonal in that group's own Fourier basis, so they cost one channel product
 per position between them. Groups are small, so unlike the full transform they lose little accuracy.
+For one hop they are disjoint. For k hops they are all unions of k such groups.
 """
 
 import functools
+import math
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -14,8 +16,9 @@ import torch
 
 from powerset_kernels.cpu import target
 from powerset_kernels.factors import Shift
-from powerset_kernels.numerics import compute_dtype
-from powerset_kernels.plan import TileLimits, ceil_log2, split_evenly
+from powerset_kernels.numerics import FEW_ELEMENTS, compute_dtype
+from powerset_kernels.plan import TileLimits, ceil_log2, split_evenly, split_into
+from powerset_kernels.taps import Union, tap_count, unions
 
 # Of the input and output channels together, whose spectra stay in the level-2 cache.
 TILE_BYTE_LIMITS = TileLimits(largest=20, preferred=18, run=9)
@@ -24,22 +27,16 @@ _LARGEST_LINE_BITS, _PREFERRED_LINE_BITS = 12, 10
 # Vectors of positions in a register block of the convolution.
 BLOCK_VECTORS = 4
 # Each further element adds about 40% to the rounding error.
-_GROUP_BITS = 5
+_ONE_HOP_BITS = 5
+# Each union has its own code and its own spectra.
+_MOST_UNIONS = 6
 # A response takes as long to prepare as to apply at this many positions. Its gradient takes longer.
 _RESPONSE_COST, _RESPONSE_GRADIENT_COST = 32, 128
 
 
 class Group(NamedTuple):
-    """The `bits` elements from bit `low_bit` of a tile's index, above the lanes.
-
-    The last of them start out as the `lane_bits` of that index, and trade places to get there.
-    Only the first `frequencies` respond: without tap 0, a singular shift leaves the last one out.
-    """
-
-    low_bit: int
-    bits: int
-    lane_bits: range
-    frequencies: int
+    bits: tuple[int, ...]  # of a tile's index
+    frequencies: int  # the others come last, and have no response
 
 
 class ConvTile(NamedTuple):
@@ -76,38 +73,57 @@ class ConvPlan:
 
 
 @functools.cache
+def union_widths(n: int, hops: int) -> list[list[int]]:
+    """The ways to split the elements so that there are few unions, of few elements each."""
+    splits = (split_into(n, count) for count in range(hops, n + 1))
+    return [
+        widths
+        for widths in splits
+        if sum(widths[:hops]) <= FEW_ELEMENTS and math.comb(len(widths), hops) <= _MOST_UNIONS
+    ]
+
+
+@functools.cache
 def plan_conv(
     n: int,
     position_bits: int,
     channels: int,
     shift: Shift,
     dtype: torch.dtype,
-    hops: int,
+    taps: int,
     for_gradient: bool,
 ) -> ConvPlan:
     """A plan for up to `2^position_bits` positions, with `channels` inputs and outputs in all."""
+    hops = next(hops for hops in range(n + 1) if tap_count(n, hops) == taps)
     block_bits = ceil_log2(BLOCK_VECTORS * target.lane_count(dtype))
     sizes = _tile_sizes(position_bits, channels * compute_dtype(dtype).itemsize, for_gradient)
-    sizes = [max(size_bits, block_bits + 2) for size_bits in sizes]
+    sizes = sorted({max(size_bits, block_bits + 2) for size_bits in sizes})
     if hops == 0:
-        bits, group = min(n, sizes[0]), Group(block_bits, 0, range(0), 1)
-        tile = ConvTile(dtype, sizes[0] - bits, bits, (group,))
+        bits = min(n, sizes[0])
+        tile = ConvTile(dtype, sizes[0] - bits, bits, (Group((), 1),))
         return ConvPlan([ConvPass(tile, bits, 0)], np.ones((1, 1)))
+    if hops == 1:
+        choices = [
+            (split_evenly(n, most)[::order], size_bits)
+            for size_bits in sizes
+            for most in range(2, min(_ONE_HOP_BITS, size_bits - block_bits) + 1)
+            for order in (1, -1)
+        ]
+    else:  # unions overlap, so a tile has to hold whole signals
+        choices = [
+            (widths, max(sizes[0], n, block_bits + sum(widths[:hops])))
+            for widths in union_widths(n, hops)
+        ]
 
     def cost(plan: ConvPlan) -> int:
         """With 32 channels in all, a group takes about as long as a trip through memory."""
+        positions = max(1 << position_bits, plan.passes[0].tile.size)
         groups = sum(len(tile.groups) for tile, *_ in plan.passes)
         responses = len(plan.taps) * (_RESPONSE_GRADIENT_COST if for_gradient else _RESPONSE_COST)
-        products = (groups << position_bits) + responses
-        return products * (32 + channels) + (len(plan.passes) << position_bits) * 64
+        products = groups * positions + responses
+        return products * (32 + channels) + len(plan.passes) * positions * 64
 
-    plans = (
-        _plan(split_evenly(n, group_bits)[::order], size_bits, shift, dtype)
-        for size_bits in sorted(set(sizes))
-        for group_bits in range(2, min(_GROUP_BITS, size_bits - block_bits) + 1)
-        for order in (1, -1)
-    )
-    return min(plans, key=cost)
+    return min((_plan(*choice, hops, shift, dtype) for choice in choices), key=cost)
 
 
 def _tile_sizes(position_bits: int, position_bytes: int, for_gradient: bool) -> list[int]:
@@ -118,45 +134,42 @@ def _tile_sizes(position_bits: int, position_bytes: int, for_gradient: bool) -> 
     return [max(min(size_bits, position_bits), smallest) for size_bits in sizes]
 
 
-def _plan(widths: list[int], size_bits: int, shift: Shift, dtype: torch.dtype) -> ConvPlan:
-    """For groups of these numbers of elements."""
-    n, lanes = sum(widths), range(ceil_log2(target.lane_count(dtype)))
+def _plan(
+    widths: list[int], size_bits: int, hops: int, shift: Shift, dtype: torch.dtype
+) -> ConvPlan:
     run_bits = TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize).run
+    all_unions, taps = unions(widths, hops), tap_count(sum(widths), hops)
     passes: list[ConvPass] = []
-    taps: list[np.ndarray] = []
-    for edges in _edges_of_passes(widths, size_bits, run_bits):
-        low_bit, bits = edges[0], edges[-1] - edges[0]
-        column_bits = min(max(size_bits - bits, run_bits), low_bit)
-        first_frequency, groups, offset = len(taps), [], low_bit - column_bits
-        for low, high in pairwise(edge - offset for edge in edges):
-            in_lanes, above = lanes[low:high], range(max(low, len(lanes)), high)
-            responses = _tap_responses(n, [bit + offset for bit in (*above, *in_lanes)], shift)
-            groups.append(Group(above.start, high - low, in_lanes, len(responses)))
-            taps.extend(responses)
-        if low_bit:
+    rows: list[np.ndarray] = []
+    for low, high in pairwise(_pass_edges(widths, size_bits, run_bits)):
+        bits, first_frequency, groups = high - low, len(rows), []
+        column_bits = min(max(size_bits - bits, run_bits), low)
+        for union in (union for union in all_unions if low <= union.elements[0] < high):
+            responses = _tap_responses(union, taps, shift)
+            places = tuple(element - low + column_bits for element in union.elements)
+            groups.append(Group(places, len(responses)))
+            rows.extend(responses)
+        if low:
             tile = ConvTile(dtype, bits, column_bits, tuple(groups))
         else:  # the rows follow each other, within a signal and from one to the next
             tile = ConvTile(dtype, size_bits - bits, bits, tuple(groups))
-        passes.append(ConvPass(tile, low_bit or bits, first_frequency))
-    return ConvPlan(passes, np.array(taps))
+        passes.append(ConvPass(tile, low or bits, first_frequency))
+    return ConvPlan(passes, np.array(rows))
 
 
-def _edges_of_passes(widths: list[int], size_bits: int, run_bits: int) -> list[list[int]]:
-    """For each pass, the elements at which its groups start, and the one at which it ends."""
-    passes = [[0]]
+def _pass_edges(widths: list[int], size_bits: int, run_bits: int) -> list[int]:
+    """The elements at which the passes start, and n."""
+    edges = [0]
     for low, high in pairwise(accumulate(widths, initial=0)):
-        start = passes[-1][0]
-        if high - start > size_bits - (run_bits if start else 0):
-            passes.append([low])
-        passes[-1].append(high)
-    return passes
+        if high - edges[-1] > size_bits - (run_bits if edges[-1] else 0):
+            edges.append(low)
+    return [*edges, sum(widths)]
 
 
-def _tap_responses(n: int, elements: list[int], shift: Shift) -> np.ndarray:
-    has_identity = n - 1 in elements  # tap 0 goes with the last group
-    count = 2 ** len(elements) - (shift.eigenvalues[1] == 0 and not has_identity)
-    responses = np.zeros((count, n + 1))
-    responses[:, 0] = has_identity
-    for bit, element in enumerate(elements):
-        responses[:, 1 + element] = np.take(shift.eigenvalues, np.arange(count) >> bit & 1)
-    return responses * shift.inverse_scale ** len(elements)
+def _tap_responses(union: Union, taps: int, shift: Shift) -> np.ndarray:
+    """`(frequencies, taps)`, without the last frequencies if no tap reaches them."""
+    factor = np.array(shift.response) * shift.inverse_scale
+    matrix = functools.reduce(np.kron, [factor] * len(union.elements))
+    responses = np.zeros((len(matrix), taps))
+    responses[:, union.taps] = matrix[:, union.subsets]
+    return responses[: np.flatnonzero(responses.any(1))[-1] + 1]

@@ -1,6 +1,8 @@
 """The spectra of a convolution's tile: `(frequencies, positions)` for each group and channel."""
 
 from collections.abc import Iterator
+from functools import reduce
+from itertools import count, islice
 from typing import NamedTuple
 
 from powerset_kernels.cpu.butterfly import across_registers, signed
@@ -9,6 +11,7 @@ from powerset_kernels.cpu.pointer import Pointer
 from powerset_kernels.cpu.staging import Index, insert_zero_bits, loop
 from powerset_kernels.cpu.vector import Vector, exchange
 from powerset_kernels.factors import Factor
+from powerset_kernels.plan import ceil_div
 
 # A larger group takes a second sweep through its spectrum.
 _SWEEP_BITS = 4
@@ -36,7 +39,7 @@ class Spectra(NamedTuple):
     @property
     def positions(self) -> int:
         """Of each frequency."""
-        return self.tile.size >> self.group.bits
+        return self.tile.size >> len(self.group.bits)
 
     def at(self, channel: Index, column: Index) -> Pointer:
         return self.memory + channel * pitch(self.tile) + column
@@ -61,43 +64,59 @@ class Spectra(NamedTuple):
             _store(outputs, [(start or row.load(lanes)) + vector for row, vector in pairs])
 
     @property
-    def _second_bits(self) -> int:
-        """The group's lowest bits, which the first sweep leaves."""
-        _, bits, lane_bits, _ = self.group
-        return min(bits // 2, bits - len(lane_bits)) if bits > _SWEEP_BITS else 0
+    def _lane_bits(self) -> list[int]:
+        return [bit for bit in self.group.bits if 1 << bit < self.tile.lanes]
+
+    @property
+    def _places(self) -> list[int]:
+        """Where the group's bits lie, once those in the lanes have been traded for spare ones."""
+        above = self.group.bits[len(self._lane_bits) :]
+        spare = (bit for bit in count() if 1 << bit >= self.tile.lanes and bit not in above)
+        return [*islice(spare, len(self._lane_bits)), *above]
+
+    @property
+    def _first_bits(self) -> int:
+        """How many of the group's bits the first sweep takes."""
+        bits = len(self.group.bits)
+        return max(ceil_div(bits, 2), len(self._lane_bits)) if bits > _SWEEP_BITS else bits
 
     def _first_sweep(
         self, channel: Index, line: Pointer
     ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
-        """The places of a block of registers, in the line and in the spectrum."""
-        low_bit, bits, *_ = self.group
-        subsets = range(0, 1 << bits, 1 << self._second_bits)
+        """The rows of a block of registers, in the line and in the spectrum."""
+        early, late = self._places[: self._first_bits], self._places[self._first_bits :]
+        subsets = range(1 << len(early))
         for column in loop(0, self.positions, self.tile.lanes):
-            for low in loop(0, subsets.step):
-                in_line = line + insert_zero_bits(column, low_bit, bits) + (low << low_bit)
-                in_spectrum = self.at(channel, low * self.positions + column)
+            start = line + reduce(insert_zero_bits, sorted(self._places), column)
+            for high in loop(0, 1 << len(late)):
+                in_line = start + _spread(high, late)
+                in_spectrum = self.at(channel, high * len(subsets) * self.positions + column)
                 yield (
-                    [in_line + (subset << low_bit) for subset in subsets],
+                    [in_line + _spread(subset, early) for subset in subsets],
                     [in_spectrum + subset * self.positions for subset in subsets],
                 )
 
     def _second_sweep(self, channel: Index, factor: Factor) -> None:
-        if not self._second_bits:
+        offsets = range(0, self.tile.size, self.positions << self._first_bits)
+        if len(offsets) == 1:
             return
-        rows = range(0, self.positions << self._second_bits, self.positions)
-        for start in loop(0, self.tile.size, rows.stop):
-            for column in loop(0, self.positions, self.tile.lanes):
-                places = [self.at(channel, start + column) + row for row in rows]
-                vectors = [place.load(self.tile.lanes) for place in places]
-                _store(places, across_registers(signed(factor), vectors))
+        for column in loop(0, offsets.step, self.tile.lanes):
+            rows = [self.at(channel, column) + offset for offset in offsets]
+            vectors = [row.load(self.tile.lanes) for row in rows]
+            _store(rows, across_registers(signed(factor), vectors))
 
     def _traded(self, vectors: list[Vector]) -> list[Vector]:
-        """Swaps the group's bits in the lanes with the highest bits of the list index."""
-        for rank, bit in enumerate(reversed(self.group.lane_bits), 1):
-            step = len(vectors) >> rank
-            for row in (row for row in range(len(vectors)) if not row & step):
-                vectors[row], vectors[row + step] = exchange(vectors[row], vectors[row + step], bit)
+        """Swaps the group's bits in the lanes with the lowest bits of the list index."""
+        for rank, bit in enumerate(self._lane_bits):
+            for row in (row for row in range(len(vectors)) if not row >> rank & 1):
+                partner = row + (1 << rank)
+                vectors[row], vectors[partner] = exchange(vectors[row], vectors[partner], bit)
         return vectors
+
+
+def _spread(subset: Index, places: list[int]) -> Index:
+    """Moves bit k of `subset` to `places[k]`."""
+    return sum((subset >> rank & 1) << place for rank, place in enumerate(places))
 
 
 def _store(places: list[Pointer], vectors: list[Vector]) -> None:

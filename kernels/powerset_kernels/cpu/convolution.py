@@ -1,4 +1,4 @@
-"""Convolutions of one hop, or none, on the CPU."""
+"""Convolutions on the CPU: of one hop or none, and on short signals of more."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ import math
 import torch
 
 from powerset_kernels.cpu import conv_forward, conv_gradient, conv_responses, target
-from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv
+from powerset_kernels.cpu.conv_plan import ConvPlan, plan_conv, union_widths
 from powerset_kernels.cpu.memory import prepare_output
 from powerset_kernels.factors import Shift
 from powerset_kernels.numerics import compute_dtype
@@ -20,6 +20,10 @@ _MOST_SUMS = 1 << 21
 _LEAST_SLICE = 16
 
 
+def has_conv(n: int, hops: int) -> bool:
+    return hops <= 1 or bool(union_widths(n, min(hops, n)))
+
+
 def conv(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -28,7 +32,7 @@ def conv(
     shift: Shift,
     relu: bool,
 ) -> None:
-    """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's element)`."""
+    """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's elements)`."""
     out_channels, in_channels, _ = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
     plan = _plan(x, weight, shift, for_gradient=False)
@@ -101,7 +105,7 @@ def conv_weight_gradient(
 def _plan(x: torch.Tensor, weight: torch.Tensor, shift: Shift, for_gradient: bool) -> ConvPlan:
     (batch, _, length), (out_channels, in_channels, taps) = x.shape, weight.shape
     sizes = ceil_log2(length), ceil_log2(batch * length), in_channels + out_channels
-    return plan_conv(*sizes, shift, weight.dtype, min(taps - 1, 1), for_gradient)
+    return plan_conv(*sizes, shift, weight.dtype, taps, for_gradient)
 
 
 def _slices(tasks: int, out_channels: int) -> int:

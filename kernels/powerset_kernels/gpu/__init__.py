@@ -2,7 +2,7 @@
 
 from powerset_kernels.gpu.blocks import merge_blocks
 from powerset_kernels.gpu.cardinality import reduce_by_size, spread_by_size
-from powerset_kernels.gpu.convolution import conv, conv_weight_gradient
+from powerset_kernels.gpu.convolution import conv, conv_weight_gradient, has_conv
 from powerset_kernels.gpu.diagonal import position_matmul
 from powerset_kernels.gpu.histogram import bump_means, bump_series
 from powerset_kernels.gpu.launch import in_turn, prepare_output
@@ -31,6 +31,7 @@ __all__ = [
     "element_sums",
     "filter_spectrum",
     "gather_neighbors",
+    "has_conv",
     "in_turn",
     "max_pool",
     "max_unpool",

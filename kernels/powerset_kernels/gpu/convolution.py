@@ -130,6 +130,10 @@ class _Layer(NamedTuple):
         )
 
 
+def has_conv(n: int, hops: int) -> bool:
+    return hops <= 1
+
+
 def conv(
     x: torch.Tensor,
     weight: torch.Tensor,
