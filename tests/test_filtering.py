@@ -81,7 +81,7 @@ def test_conv_with_any_number_of_hops(device, n, hops):
         (3, 301, 2, "union", torch.float64),
         (8, 37, 3, "natural_advance", torch.bfloat16),
         (9, 3, 2, "symmetric_difference", torch.float32),
-        (12, 2, 2, "natural_delay", torch.float32),
+        (13, 2, 2, "natural_delay", torch.float32),
     ],
 )
 def test_several_hops_in_one_kernel_on_the_cpu(monkeypatch, n, batch, hops, shift, dtype):

@@ -52,14 +52,16 @@ class _Union(NamedTuple):
 
 
 def is_needed(kernels: ModuleType, x: Tensor, outs: int, shift: Shift, hops: int) -> bool:
-    """A backend's kernel has smaller unions, so it needs no float64, but it has more of them."""
+    """A backend's own kernel is faster, except where one union of no wider dtype does here."""
     n = ceil_log2(x.shape[2])
     if hops <= 1:
         return False
     if not kernels.has_conv(n, hops) or x.shape[1] + outs > _MOST_FUSED_CHANNELS:
         return True
+    if n <= FEW_ELEMENTS or x.numel() <= _SMALL_VALUES:
+        return False
     is_narrow = spectrum_dtype(shift, n, x.dtype) == compute_dtype(x.dtype)
-    return is_narrow and n > FEW_ELEMENTS and x.numel() > _SMALL_VALUES
+    return is_narrow and _group_count(x.shape, outs, hops) == hops
 
 
 def conv(

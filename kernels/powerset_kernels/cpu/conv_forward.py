@@ -1,9 +1,10 @@
 """The CPU kernel for one pass of a convolution."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from powerset_kernels.cpu.conv_plan import BLOCK_VECTORS, ConvTile
-from powerset_kernels.cpu.conv_spectra import Spectra, pitch
+from powerset_kernels.cpu.conv_spectra import Spectra, load_spectra, pitch
 from powerset_kernels.cpu.conv_tile import Positions, Signal
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
@@ -53,9 +54,9 @@ def conv_pass(
         index = task // slices
         first, last = ((task % slices + end) * out_channels // slices for end in (0, 1))
         for channel in loop(0, in_channels):
-            source.gather(index, channel, line)
-            for spectra in inputs:
-                spectra.transform(channel, shift.fourier, line)
+            load_spectra(
+                inputs, channel, shift.fourier, line, partial(source.gather, index, channel)
+            )
 
         responses = bias + out_channels + first_frequency * matrix_size + first * in_channels
         for before, after in zip(inputs, outputs, strict=True):

@@ -1,10 +1,12 @@
 """The CPU kernel for one pass of a convolution's weight gradient: the gradient of its responses."""
 
+from functools import partial
+
 import torch
 
 from powerset_kernels.cpu import target
 from powerset_kernels.cpu.conv_plan import ConvTile
-from powerset_kernels.cpu.conv_spectra import Spectra, pitch
+from powerset_kernels.cpu.conv_spectra import Spectra, load_spectra, pitch
 from powerset_kernels.cpu.conv_tile import Positions, Signal
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
@@ -97,9 +99,8 @@ def _fill(
 ) -> None:
     for channel in loop(*channels):
         # Padding repeats the last channel: stale scratch could hold slow subnormal numbers.
-        signal.gather(index, minimum(channel, signal.channels - 1), line)
-        for spectra in groups:
-            spectra.transform(channel - channels[0], factor, line)
+        gather = partial(signal.gather, index, minimum(channel, signal.channels - 1))
+        load_spectra(groups, channel - channels[0], factor, line, gather)
 
 
 def _clear(sums: Pointer, count: Int) -> None:

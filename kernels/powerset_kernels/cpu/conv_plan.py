@@ -8,7 +8,7 @@ For one hop they are disjoint. For k hops they are all unions of k such groups.
 import functools
 import math
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,8 @@ _LARGEST_LINE_BITS, _PREFERRED_LINE_BITS = 12, 10
 BLOCK_VECTORS = 4
 # Each further element adds about 40% to the rounding error.
 _ONE_HOP_BITS = 5
-# Each union has its own code and its own spectra.
-_MOST_UNIONS = 6
+# Each union has its own code, and its own spectra in a tile. Longer signals take several passes.
+_MOST_UNIONS_IN_A_TILE, _MOST_UNIONS = 6, 10
 # A response takes as long to prepare as to apply at this many positions. Its gradient takes longer.
 _RESPONSE_COST, _RESPONSE_GRADIENT_COST = 32, 128
 
@@ -75,11 +75,12 @@ class ConvPlan:
 @functools.cache
 def union_widths(n: int, hops: int) -> list[list[int]]:
     """The ways to split the elements so that there are few unions, of few elements each."""
+    most = _MOST_UNIONS_IN_A_TILE if n <= _LARGEST_LINE_BITS else _MOST_UNIONS
     splits = (split_into(n, count) for count in range(hops, n + 1))
     return [
         widths
         for widths in splits
-        if sum(widths[:hops]) <= FEW_ELEMENTS and math.comb(len(widths), hops) <= _MOST_UNIONS
+        if sum(widths[:hops]) <= FEW_ELEMENTS and math.comb(len(widths), hops) <= most
     ]
 
 
@@ -109,9 +110,10 @@ def plan_conv(
             for most in range(2, min(_ONE_HOP_BITS, size_bits - block_bits) + 1)
             for order in (1, -1)
         ]
-    else:  # unions overlap, so a tile has to hold whole signals
+    else:  # unions overlap, so a tile holds as much of a signal as it can
+        least = max(sizes[0], min(n, _LARGEST_LINE_BITS))
         choices = [
-            (widths, max(sizes[0], n, block_bits + sum(widths[:hops])))
+            (widths, max(least, block_bits + sum(widths[:hops])))
             for widths in union_widths(n, hops)
         ]
 
@@ -137,33 +139,35 @@ def _tile_sizes(position_bits: int, position_bytes: int, for_gradient: bool) -> 
 def _plan(
     widths: list[int], size_bits: int, hops: int, shift: Shift, dtype: torch.dtype
 ) -> ConvPlan:
+    """Each pass takes all the remaining unions that its tile holds."""
     run_bits = TILE_BYTE_LIMITS.in_values(compute_dtype(dtype).itemsize).run
-    all_unions, taps = unions(widths, hops), tap_count(sum(widths), hops)
+    remaining, taps = unions(widths, hops), tap_count(sum(widths), hops)
     passes: list[ConvPass] = []
-    rows: list[np.ndarray] = []
-    for low, high in pairwise(_pass_edges(widths, size_bits, run_bits)):
-        bits, first_frequency, groups = high - low, len(rows), []
-        column_bits = min(max(size_bits - bits, run_bits), low)
-        for union in (union for union in all_unions if low <= union.elements[0] < high):
-            responses = _tap_responses(union, taps, shift)
-            places = tuple(element - low + column_bits for element in union.elements)
-            groups.append(Group(places, len(responses)))
-            rows.extend(responses)
-        if low:
-            tile = ConvTile(dtype, bits, column_bits, tuple(groups))
+    responses: list[np.ndarray] = []
+    while remaining:
+        if passes:
+            rows = _last_stretch(remaining[0].elements)
+            run = min(max(size_bits - len(rows), run_bits), rows.start)
         else:  # the rows follow each other, within a signal and from one to the next
-            tile = ConvTile(dtype, size_bits - bits, bits, tuple(groups))
-        passes.append(ConvPass(tile, low or bits, first_frequency))
-    return ConvPlan(passes, np.array(rows))
+            run = max(edge for edge in accumulate(widths) if edge <= size_bits)
+            rows = range(run, size_bits)
+        held = [*range(run), *rows]
+        own = [union for union in remaining if set(union.elements) <= set(held)]
+        remaining = [union for union in remaining if not set(union.elements) <= set(held)]
+        tables = [_tap_responses(union, taps, shift) for union in own]
+        groups = tuple(
+            Group(tuple(map(held.index, union.elements)), len(table))
+            for union, table in zip(own, tables, strict=True)
+        )
+        passes.append(ConvPass(ConvTile(dtype, len(rows), run, groups), rows.start, len(responses)))
+        responses.extend(np.vstack(tables))
+    return ConvPlan(passes, np.array(responses))
 
 
-def _pass_edges(widths: list[int], size_bits: int, run_bits: int) -> list[int]:
-    """The elements at which the passes start, and n."""
-    edges = [0]
-    for low, high in pairwise(accumulate(widths, initial=0)):
-        if high - edges[-1] > size_bits - (run_bits if edges[-1] else 0):
-            edges.append(low)
-    return [*edges, sum(widths)]
+def _last_stretch(elements: list[int]) -> range:
+    """Of consecutive numbers."""
+    start = max(element for element in elements if element - 1 not in elements)
+    return range(start, elements[-1] + 1)
 
 
 def _tap_responses(union: Union, taps: int, shift: Shift) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The spectra of a convolution's tile: `(frequencies, positions)` for each group and channel."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import count, islice
 from typing import NamedTuple
@@ -112,6 +112,21 @@ class Spectra(NamedTuple):
                 partner = row + (1 << rank)
                 vectors[row], vectors[partner] = exchange(vectors[row], vectors[partner], bit)
         return vectors
+
+
+def load_spectra(
+    groups: list[Spectra],
+    slot: Index,
+    factor: Factor,
+    line: Pointer,
+    gather: Callable[[Pointer], None],
+) -> None:
+    """Of the channel that `gather` copies. Without hops, that is its own spectrum."""
+    if not groups[0].group.bits:
+        return gather(groups[0].at(slot, 0))
+    gather(line)
+    for spectra in groups:
+        spectra.transform(slot, factor, line)
 
 
 def _spread(subset: Index, places: list[int]) -> Index:
