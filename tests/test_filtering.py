@@ -1,10 +1,12 @@
+import threading
 from functools import partial
 
 import pytest
 import torch
 
 import triton_powerset as tp
-from powerset_kernels.cpu import conv_plan
+from powerset_kernels.cpu import conv_plan, player
+from powerset_kernels.taps import tap_count
 from tests.accuracy import FLOATS, SHIFTS, assert_matches, assert_within
 from triton_powerset._contract import CONVOLUTION_LIMITS, TRANSFORM_LIMITS
 from triton_powerset._shifts import HADAMARD
@@ -120,6 +122,31 @@ def test_float16_does_not_overflow_on_the_way_to_a_result_that_fits(device, shif
     fast, naive = (partial(module.conv, shift=shift) for module in (tp, tp.reference))
     for x, gradient in (large, small), (small, large):
         assert_matches(CONVOLUTION_LIMITS, fast, naive, x, weight, gradient=gradient)
+
+
+@pytest.mark.parametrize(("n", "hops"), [(14, 1), (19, 1), (14, 2), (16, 2)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_are_not_rounded_between_passes_on_the_cpu(n, hops, dtype):
+    """All taps together cancel, but those of one pass add up to more than float16 holds."""
+    weight = torch.ones(1, 1, tap_count(n, hops), dtype=dtype)
+    weight[..., 0] = 1 - weight.numel()
+    x = torch.full((1, 1, 2**n), 31000, dtype=dtype)
+    assert tp.conv(x, weight, hops=hops).abs().max() <= 31000 * 1e-4
+
+
+@pytest.mark.parametrize(("n", "hops", "channels"), [(6, 6, 254), (10, 1, 254), (5, 1, 4096)])
+def test_many_positive_channels_stay_well_within_the_limit_on_the_cpu(n, hops, channels):
+    x, weight = torch.rand(32, channels, 2**n), torch.zeros(2, channels, tap_count(n, hops))
+    weight[..., 0] = torch.rand(2, channels)
+    y = tp.conv(x, weight, hops=hops, shift="natural_delay")
+    assert_within({torch.float32: 4e-6}, y, weight[..., 0].double() @ x.double())
+
+
+def test_large_scratch_memory_is_not_kept(monkeypatch):
+    monkeypatch.setattr(player, "_thread", threading.local())
+    monkeypatch.setattr(player, "_KEPT_BYTES", 1 << 20)
+    check_conv("cpu", [1], 1, 128, 10, torch.float64, hops=2, shift="union")
+    assert getattr(player._thread, "size", 0) <= torch.get_num_threads() * (4 << 20)
 
 
 def test_a_nan_stays_in_its_sample(device):

@@ -41,7 +41,7 @@ def test_only_the_first_share_of_a_scale_rounds():
 @pytest.mark.parametrize("channels", [2, 64, 9000])
 def test_a_convolution_has_each_tap_in_one_group_that_fits_its_tile(channels, for_gradient):
     for n, batch_bits, hops in product(range(1, 31), (0, 3, 12), (1, 2, 3)):
-        if not has_conv(n, hops):
+        if not has_conv(n, hops, channels):
             continue
         taps, shift = tap_count(n, hops), SHIFTS["difference"]
         plan = plan_conv(n, n + batch_bits, channels, shift, torch.float32, taps, for_gradient)

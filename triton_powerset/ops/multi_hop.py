@@ -27,8 +27,6 @@ _RESPONSE_VALUES = 1 << 25
 _SIGNAL_COST, _RESPONSE_COST = 64, 128
 # With up to this many values in a signal, the steps here take longer to start than to run.
 _SMALL_VALUES = 1 << 16
-# A backend's own kernel keeps a spectrum of each input and output channel for each union.
-_MOST_FUSED_CHANNELS = 256
 
 
 class _Union(NamedTuple):
@@ -54,11 +52,9 @@ class _Union(NamedTuple):
 def is_needed(kernels: ModuleType, x: Tensor, outs: int, shift: Shift, hops: int) -> bool:
     """A backend's own kernel is faster, except where one union of no wider dtype does here."""
     n = ceil_log2(x.shape[2])
-    if hops <= 1:
-        return False
-    if not kernels.has_conv(n, hops) or x.shape[1] + outs > _MOST_FUSED_CHANNELS:
+    if not kernels.has_conv(n, hops, x.shape[1] + outs):
         return True
-    if n <= FEW_ELEMENTS or x.numel() <= _SMALL_VALUES:
+    if hops <= 1 or n <= FEW_ELEMENTS or x.numel() <= _SMALL_VALUES:
         return False
     is_narrow = spectrum_dtype(shift, n, x.dtype) == compute_dtype(x.dtype)
     return is_narrow and _group_count(x.shape, outs, hops) == hops

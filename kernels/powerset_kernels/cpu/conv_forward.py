@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from powerset_kernels.cpu.conv_plan import BLOCK_VECTORS, ConvTile
 from powerset_kernels.cpu.conv_spectra import Spectra, load_spectra, pitch
 from powerset_kernels.cpu.conv_tile import Positions, Signal
 from powerset_kernels.cpu.launch import Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
-from powerset_kernels.cpu.staging import Int, loop, minimum
+from powerset_kernels.cpu.staging import Int, loop, maximum, minimum, when
 from powerset_kernels.cpu.vector import Products, Vector
 from powerset_kernels.factors import Shift
 from powerset_kernels.numerics import compute_dtype
+
+# The inverse transform amplifies the rounding of a sum, so a longer one is split.
+_SUM_CHANNELS = 64
 
 
 def scratch_values(tile: ConvTile, in_channels: int, out_channels: int) -> int:
@@ -24,6 +28,7 @@ def conv_pass(
     share: Share,
     x: Int,
     buffer: Int,
+    sums: Int,
     y: Int,
     first_frequency: Int,
     in_channels: Int,
@@ -37,14 +42,19 @@ def conv_pass(
     shift: Shift,
     out_block: int,
     is_first: bool,
+    is_last: bool,
     relu: bool,
 ) -> None:
-    """A task is one of the `slices` of the output channels, on one tile."""
+    """A task is one of the `slices` of the output channels, on one tile.
+
+    Each pass but the last leaves its result in `sums`, which has the compute type.
+    """
     wide, positions = compute_dtype(tile.dtype), Positions(tile, position_count, n, stride_bits)
     source = Signal(Pointer.at(x, tile.dtype), positions, in_channels)
-    result = Signal(Pointer.at(y, tile.dtype), positions, out_channels)
+    so_far = Signal(Pointer.at(sums, wide), positions, out_channels)
+    result = so_far._replace(data=Pointer.at(y, tile.dtype)) if is_last else so_far
     bias, line = Pointer.at(buffer, wide), Pointer.at(share.scratch, wide)
-    most_channels = in_channels + out_channels - minimum(in_channels, out_channels)
+    most_channels = maximum(in_channels, out_channels)
     inputs = Spectra.of_groups(tile, line + pitch(tile), most_channels)
     # Each block of the outputs takes the place of the input's block before, which is in cache.
     outputs = Spectra.of_groups(tile, line + tile.size, most_channels)
@@ -54,9 +64,8 @@ def conv_pass(
         index = task // slices
         first, last = ((task % slices + end) * out_channels // slices for end in (0, 1))
         for channel in loop(0, in_channels):
-            load_spectra(
-                inputs, channel, shift.fourier, line, partial(source.gather, index, channel)
-            )
+            gather = partial(source.gather, index, channel)
+            load_spectra(inputs, channel, shift.fourier, line, gather)
 
         responses = bias + out_channels + first_frequency * matrix_size + first * in_channels
         for before, after in zip(inputs, outputs, strict=True):
@@ -73,12 +82,12 @@ def conv_pass(
 
         for channel in loop(first, last):
             if not is_first:
-                result.gather(index, channel, line)
+                so_far.gather(index, channel, line)
             offset = (bias + channel).broadcast(tile.lanes) if is_first else None
             for spectra in outputs:
                 spectra.add_inverse(channel - first, shift.inverse, line, offset)
                 offset = None
-            result.scatter(index, channel, line, relu)
+            result.scatter(index, channel, line, relu and is_last)
 
 
 def _mix(
@@ -90,13 +99,16 @@ def _mix(
     for first in loop(0, outs, block):
         # The last block overlaps the one before, so that none is partial.
         rows = [minimum(first, outs - block) + offset for offset in range(block)]
-        products = Products(block, BLOCK_VECTORS, Vector.zeros(matrix.dtype, lanes))
-        for channel in loop(0, ins):
-            products.add(
-                [(matrix + row * ins + channel).broadcast(lanes) for row in rows],
-                (inputs.at(channel, column).load(lanes) for column in columns),
-            )
-        for row, totals in zip(rows, products.totals(), strict=True):
-            for column, total in zip(columns, totals, strict=True):
-                outputs.at(row, column).store(total)
+        places = [outputs.at(row, column) for row in rows for column in columns]
+        for low in loop(0, ins, _SUM_CHANNELS):
+            products = Products(block, BLOCK_VECTORS, Vector.zeros(matrix.dtype, lanes))
+            for channel in loop(low, minimum(low + _SUM_CHANNELS, ins)):
+                products.add(
+                    [(matrix + row * ins + channel).broadcast(lanes) for row in rows],
+                    (inputs.at(channel, column).load(lanes) for column in columns),
+                )
+            for is_due, write in (low < 1, Pointer.store), (low > 0, Pointer.accumulate):
+                with when(is_due):
+                    for place, total in zip(places, chain(*products.totals()), strict=True):
+                        write(place, total)
         yield from rows

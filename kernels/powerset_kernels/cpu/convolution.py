@@ -18,10 +18,13 @@ _PART_BITS = 14
 _MOST_SUMS = 1 << 21
 # Every slice of the output channels transforms the whole input again.
 _LEAST_SLICE = 16
+# With several hops, tiles cannot shrink to make room for more channels.
+_MOST_UNION_CHANNELS = 256
 
 
-def has_conv(n: int, hops: int) -> bool:
-    return hops <= 1 or bool(union_widths(n, min(hops, n)))
+def has_conv(n: int, hops: int, channels: int) -> bool:
+    """Whether `conv` takes such a filter, with `channels` inputs and outputs in all."""
+    return hops <= 1 or (channels <= _MOST_UNION_CHANNELS and bool(union_widths(n, min(hops, n))))
 
 
 def conv(
@@ -38,6 +41,9 @@ def conv(
     plan = _plan(x, weight, shift, for_gradient=False)
     responses = conv_responses.responses(plan, weight, bias)
     operations = positions * _operations(in_channels, out_channels)
+    sums = out
+    if out.dtype != wide and len(plan.passes) > 1:  # the passes may cancel, so none is rounded
+        sums = prepare_output(torch.empty_like(out, dtype=wide))
 
     for index, (tile, stride_bits, first_frequency) in enumerate(plan.passes, 1):
         tiles = ceil_div(positions, tile.size)
@@ -48,10 +54,11 @@ def conv(
             shift=shift,
             out_block=_out_block(out_channels),
             is_first=index == 1,
-            relu=relu and index == len(plan.passes),
+            is_last=index == len(plan.passes),
+            relu=relu,
         ).run(
             (tiles * slices, operations, scratch * wide.itemsize),
-            (x, responses, out),
+            (x, responses, sums, out),
             first_frequency,
             in_channels,
             out_channels,

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from powerset_kernels.cpu.compiler import compile_entry
@@ -20,6 +21,8 @@ from powerset_kernels.cpu.vector import Accumulator
 from powerset_kernels.recording import Run
 
 PAGE_BYTES = 4096
+# Scratch memory past both limits is freed after its launch.
+_KEPT_BYTES, _KEPT_BYTES_PER_THREAD = 64 << 20, 4 << 20
 
 # The words of a step. A kernel gets the address of `_TASKS`, and its arguments follow these.
 _POOL, _ENTRY, _MOST_THREADS, _TENSORS, _TASKS, _THREADS, _SCRATCH, _SCRATCH_BYTES = range(8)
@@ -71,17 +74,22 @@ def in_turn(launches: Sequence[Launch], places: Sequence[Sequence[int]]) -> Run:
 
 def _play(steps: bytes, most_threads: int, scratch_bytes: int, *addresses: int) -> None:
     threads = min(torch.get_num_threads(), most_threads) if most_threads else 1
-    if _player()(steps, threads, scratch_bytes and _scratch(threads * scratch_bytes), *addresses):
+    size = threads * scratch_bytes
+    if size > _KEPT_BYTES and scratch_bytes > _KEPT_BYTES_PER_THREAD:
+        buffer = np.empty(size + PAGE_BYTES, np.uint8)
+        scratch = buffer.ctypes.data
+    else:
+        scratch = size and _kept_scratch(size)
+    if _player()(steps, threads, scratch + -scratch % PAGE_BYTES, *addresses):
         raise RuntimeError("torch's thread pool failed to run a CPU kernel")
 
 
-def _scratch(size: int) -> int:
-    """The address of `size` bytes that the calling thread reuses from launch to launch."""
+def _kept_scratch(size: int) -> int:
+    """The address of `size` bytes and a page, which the calling thread reuses."""
     if getattr(_thread, "size", 0) < size:
         _thread.buffer = ctypes.create_string_buffer(size + PAGE_BYTES)
         _thread.size = size
-    address = ctypes.addressof(_thread.buffer)
-    return address + -address % PAGE_BYTES
+    return ctypes.addressof(_thread.buffer)
 
 
 def _emit_player(_self: Int, arguments: Int, _count: Int) -> Int:

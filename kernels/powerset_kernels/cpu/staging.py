@@ -79,6 +79,10 @@ def minimum(a: Index, b: Index, signed: bool = True) -> Int:
     )
 
 
+def maximum(a: Index, b: Index) -> Int:
+    return Int(call_intrinsic("smax.i64", INT, as_int(a).ir, as_int(b).ir))
+
+
 def insert_zero_bits(index: Index, low_bit: int, bits: int = 1) -> Any:
     """The `index`-th set without the `bits` elements from `low_bit` on."""
     return (index >> low_bit << low_bit + bits) + (index & (1 << low_bit) - 1)

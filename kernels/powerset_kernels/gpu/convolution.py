@@ -130,7 +130,7 @@ class _Layer(NamedTuple):
         )
 
 
-def has_conv(n: int, hops: int) -> bool:
+def has_conv(n: int, hops: int, channels: int) -> bool:
     return hops <= 1
 
 
