@@ -150,6 +150,23 @@ def test_dtypes_axes_in_place_and_a_sharded_response(ranks):
     ranks.run(check_forms)
 
 
+def check_half_convolution():
+    """All taps together cancel, but those of one rank add up to more than float16 holds."""
+    x = torch.full((1, 1, 2**N), 31000.0).half()
+    weight = torch.ones(1, 1, N + 1).half()
+    weight[..., 0], weight[..., -1] = -N - 3, 4
+    signal = sharded(x).requires_grad_()
+    y = tp.conv(signal, weight, shift="symmetric_difference")
+    y.backward(sharded(x))
+    for result in y, signal.grad:
+        assert result.dtype == torch.float16
+        assert not whole(result).any()
+
+
+def test_half_types_are_not_rounded_between_ranks(ranks):
+    ranks.run(check_half_convolution)
+
+
 def check_models():
     x = torch.randn(4, 2, 2**N, dtype=torch.float64)
     layers = tp.nn.HypercubeConv(2, 2, N, 2), tp.nn.SymmetricConv(2, 2, N, 2)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from powerset_kernels.numerics import compute_dtype
 from powerset_kernels.taps import tap_count, tap_masks
 from triton_powerset._shifts import SHIFTS
 from triton_powerset.distributed._exchange import InPieces, piece_bits
@@ -21,10 +22,13 @@ def conv(
 ) -> DTensor:
     """The taps with the same top elements are one local filter, on a copy shifted between ranks."""
     shards = Shards(x, whole=1)
-    local, low = x.to_local(), shards.low
-    tops = tap_masks(shards.n - low, hops).tolist()
-    filters = shards.weight(weight).split([tap_count(low, hops - t.bit_count()) for t in tops], -1)
-    bias = None if bias is None else shards.weight(bias)
+    tops = tap_masks(shards.n - shards.low, hops).tolist()
+    # The terms may cancel, so a half type is rounded only once they are all added.
+    wide = compute_dtype(x.dtype) if len(tops) > 1 else x.dtype
+    local = x.to_local().to(wide)
+    counts = [tap_count(shards.low, hops - t.bit_count()) for t in tops]
+    filters = shards.weight(weight.to(wide)).split(counts, -1)
+    bias = None if bias is None else shards.weight(bias.to(wide))
     y = convolutions.conv(local, filters[0], bias, shift, hops, relu and len(tops) == 1)
     for top, taps in zip(tops[1:], filters[1:], strict=True):
         left = hops - top.bit_count()
@@ -36,7 +40,7 @@ def conv(
         # Further hops need the whole shard at once.
         cut = partial(torch.chunk, chunks=1 if left else 1 << piece_bits(local.numel()), dim=-1)
         y = InPieces.apply(y, True, (cut, cut), term, local, taps)
-    y = shards.result(y.relu_() if relu and len(tops) > 1 else y)
+    y = shards.result((y.relu_() if relu and len(tops) > 1 else y).to(x.dtype))
     return guarded(y, x, weight, *[y] * relu)
 
 
