@@ -21,11 +21,16 @@ def with_weights(layer):
 
 
 @pytest.mark.parametrize("shift", SHIFTS)
-@pytest.mark.parametrize("hops", [0, 1, 3, 7])
+@pytest.mark.parametrize("hops", [0, 1, 2, 3, 8])
 def test_symmetric_conv_is_conv_with_tied_taps(shift, hops):
-    layer, naive = tp.nn.SymmetricConv(2, 3, 6, hops, shift), tp.reference.symmetric_conv
-    inputs = torch.rand(2, 2, 64), layer.weight, torch.randn(3)
+    layer, naive = tp.nn.SymmetricConv(2, 3, 7, hops, shift), tp.reference.symmetric_conv
+    inputs = torch.rand(2, 2, 128), layer.weight, torch.randn(3)
     assert_matches(CONVOLUTION_LIMITS, with_weights(layer), partial(naive, shift=shift), *inputs)
+
+
+def test_symmetric_conv_with_many_taps_compiles_to_one_graph():
+    layer, x = tp.nn.SymmetricConv(2, 3, 7, hops=3), torch.randn(3, 2, 128)
+    torch.testing.assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))
 
 
 @pytest.mark.parametrize("hops", [1, 2])

@@ -169,7 +169,7 @@ def test_half_types_are_not_rounded_between_ranks(ranks):
 
 def check_models():
     x = torch.randn(4, 2, 2**N, dtype=torch.float64)
-    layers = tp.nn.HypercubeConv(2, 2, N, 2), tp.nn.SymmetricConv(2, 2, N, 2)
+    layers = tp.nn.HypercubeConv(2, 2, N, 2), tp.nn.SymmetricConv(2, 2, N, 3)
     model = torch.nn.Sequential(*layers, tp.nn.PowersetCNN(2, 3, N, channels=(3, 3), hidden=4))
     model.double()
     plain, parallel = (

@@ -6,13 +6,15 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from powerset_kernels.taps import set_count
+from powerset_kernels.taps import set_count, tap_count
 from triton_powerset import _checks
 from triton_powerset._filtering import conv
 from triton_powerset._shifts import ShiftName
 from triton_powerset.nn._base import Device, Filter
 
 Operator = Literal["adjacency", "laplacian", "kipf"]
+# Up to this many, one convolution with repeated weights is faster than the means of the shifts.
+_FEW_TAPS = 48
 
 
 class SymmetricConv(Filter):
@@ -52,7 +54,7 @@ class SymmetricConv(Filter):
     def forward(self, x: Tensor) -> Tensor:
         _checks.layer_input("SymmetricConv", x, self.in_channels, self.n)
         # Past the middle size, the recurrence of the means amplifies its rounding.
-        if not 2 <= self.hops <= self.n // 2:
+        if not 2 <= self.hops <= self.n // 2 or tap_count(self.n, self.hops) <= _FEW_TAPS:
             taps = _tied_taps(self.weight, self.n)
             return conv(x, taps, self.bias, shift=self.shift, hops=self.hops, relu=self.relu)
         totals = [w * set_count(self.n, k) for k, w in enumerate(self.weight.unbind(-1))]
