@@ -172,6 +172,10 @@ def check_models():
     layers = tp.nn.HypercubeConv(2, 2, N, 2), tp.nn.SymmetricConv(2, 2, N, 3)
     model = torch.nn.Sequential(*layers, tp.nn.PowersetCNN(2, 3, N, channels=(3, 3), hidden=4))
     model.double()
+    # With a bias of zero, some outputs lie on the kink of a ReLU, and rounding picks a side.
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.uniform_(parameter, 0.01, 0.1)
     plain, parallel = (
         copy.deepcopy(model),
         torch.nn.parallel.DistributedDataParallel(copy.deepcopy(model)),

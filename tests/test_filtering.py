@@ -134,6 +134,16 @@ def test_half_types_are_not_rounded_between_passes_on_the_cpu(n, hops, dtype):
     assert tp.conv(x, weight, hops=hops).abs().max() <= 31000 * 1e-4
 
 
+@pytest.mark.parametrize(("batch", "out_channels"), [(1, 9), (3, 5), (9, 2)])
+def test_a_half_type_in_pieces_of_samples_or_channels_on_the_cpu(monkeypatch, batch, out_channels):
+    monkeypatch.setattr("powerset_kernels.cpu.convolution._PIECE_BYTES", 1)
+    shapes = (batch, 2, 2**13), (out_channels, 2, 14), (out_channels,)
+    for _ in range(3):  # the last call could be a replay
+        inputs = [torch.randn(shape).half() for shape in shapes]
+        exact = tp.conv(*(tensor.double() for tensor in inputs), relu=True)
+        assert_within(CONVOLUTION_LIMITS, tp.conv(*inputs, relu=True), exact)
+
+
 @pytest.mark.parametrize(("n", "hops", "channels"), [(6, 6, 254), (10, 1, 254), (5, 1, 4096)])
 def test_many_positive_channels_stay_well_within_the_limit_on_the_cpu(n, hops, channels):
     x, weight = torch.rand(32, channels, 2**n), torch.zeros(2, channels, tap_count(n, hops))

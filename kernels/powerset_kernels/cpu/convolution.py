@@ -20,6 +20,8 @@ _MOST_SUMS = 1 << 21
 _LEAST_SLICE = 16
 # With several hops, tiles cannot shrink to make room for more channels.
 _MOST_UNION_CHANNELS = 256
+# The float32 sums for a quarter of a half type's output take half as much memory as it does.
+_MOST_PIECES, _PIECE_BYTES = 4, 2 << 20
 
 
 def has_conv(n: int, hops: int, channels: int) -> bool:
@@ -36,14 +38,35 @@ def conv(
     relu: bool,
 ) -> None:
     """`out[b, o] = bias[o] + Σ weight[o, i, tap] · (x[b, i] shifted by the tap's elements)`."""
+    wide = compute_dtype(x.dtype)
+    if wide == x.dtype or len(_plan(x, weight, shift, for_gradient=False).passes) == 1:
+        return _run_passes(x, weight, bias, out, out, shift, relu)
+    # Passes may cancel, so a half type adds them up in float32, for a piece of `out` at a time.
+    pieces = min(_MOST_PIECES, ceil_div(out.nbytes, _PIECE_BYTES))
+    samples = max(len(x) // pieces, 1)
+    channels = max(len(weight) // ceil_div(pieces, len(x)), 1)
+    sums = prepare_output(out.new_empty(samples, channels, out.shape[2], dtype=wide))
+    for signals, results in zip(x.split(samples), out.split(samples), strict=True):
+        for first in range(0, len(weight), channels):
+            own = slice(first, first + channels)
+            own_bias = None if bias is None else bias[own]
+            _run_passes(signals, weight[own], own_bias, sums, results[:, own], shift, relu)
+
+
+def _run_passes(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    sums: torch.Tensor,
+    out: torch.Tensor,
+    shift: Shift,
+    relu: bool,
+) -> None:
     out_channels, in_channels, _ = weight.shape
     wide, positions = compute_dtype(x.dtype), x.numel() // in_channels
     plan = _plan(x, weight, shift, for_gradient=False)
     responses = conv_responses.responses(plan, weight, bias)
     operations = positions * _operations(in_channels, out_channels)
-    sums = out
-    if out.dtype != wide and len(plan.passes) > 1:  # the passes may cancel, so none is rounded
-        sums = prepare_output(torch.empty_like(out, dtype=wide))
 
     for index, (tile, stride_bits, first_frequency) in enumerate(plan.passes, 1):
         tiles = ceil_div(positions, tile.size)
