@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
+import torch
+
 from powerset_kernels.cpu.conv_plan import BLOCK_VECTORS, ConvTile
 from powerset_kernels.cpu.conv_spectra import Spectra, load_spectra, pitch
 from powerset_kernels.cpu.conv_tile import Positions, Signal
@@ -42,17 +44,17 @@ def conv_pass(
     shift: Shift,
     out_block: int,
     is_first: bool,
-    is_last: bool,
+    stored: torch.dtype,
     relu: bool,
 ) -> None:
     """A task is one of the `slices` of the output channels, on one tile.
 
-    Each pass but the last leaves its result in `sums`, which has the compute type.
+    A later pass adds to `sums`, which has the compute type. `stored` is the dtype of `y`.
     """
     wide, positions = compute_dtype(tile.dtype), Positions(tile, position_count, n, stride_bits)
     source = Signal(Pointer.at(x, tile.dtype), positions, in_channels)
     so_far = Signal(Pointer.at(sums, wide), positions, out_channels)
-    result = so_far._replace(data=Pointer.at(y, tile.dtype)) if is_last else so_far
+    result = Signal(Pointer.at(y, stored), positions, out_channels)
     bias, line = Pointer.at(buffer, wide), Pointer.at(share.scratch, wide)
     most_channels = maximum(in_channels, out_channels)
     inputs = Spectra.of_groups(tile, line + pitch(tile), most_channels)
@@ -87,7 +89,7 @@ def conv_pass(
             for spectra in outputs:
                 spectra.add_inverse(channel - first, shift.inverse, line, offset)
                 offset = None
-            result.scatter(index, channel, line, relu and is_last)
+            result.scatter(index, channel, line, relu)
 
 
 def _mix(

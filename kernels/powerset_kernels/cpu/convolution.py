@@ -72,16 +72,18 @@ def _run_passes(
         tiles = ceil_div(positions, tile.size)
         slices = _slices(tiles, out_channels)
         scratch = conv_forward.scratch_values(tile, in_channels, out_channels)
+        is_last = index == len(plan.passes)
+        result = out if is_last else sums
         conv_forward.conv_pass(
             tile=tile,
             shift=shift,
             out_block=_out_block(out_channels),
             is_first=index == 1,
-            is_last=index == len(plan.passes),
-            relu=relu,
+            stored=result.dtype,
+            relu=relu and is_last,
         ).run(
             (tiles * slices, operations, scratch * wide.itemsize),
-            (x, responses, sums, out),
+            (x, responses, sums, result),
             first_frequency,
             in_channels,
             out_channels,

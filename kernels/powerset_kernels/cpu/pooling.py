@@ -9,7 +9,7 @@ import torch
 from powerset_kernels.cpu import target
 from powerset_kernels.cpu.launch import OPERATIONS_PER_MOVE, Kernel, Share, kernel
 from powerset_kernels.cpu.pointer import Pointer
-from powerset_kernels.cpu.staging import Int, insert_zero_bits, loop, minimum, remove_bit
+from powerset_kernels.cpu.staging import Int, insert_zero_bits, loop, maximum, minimum, remove_bit
 from powerset_kernels.cpu.vector import Vector, lane_flags, where
 from powerset_kernels.numerics import Weights
 from powerset_kernels.plan import ceil_div
@@ -112,7 +112,7 @@ def _pool(
     vectors = ceil_div(length, target.lane_count(dtype))
     for row in loop(share.first // vectors, ceil_div(share.last, vectors)):
         source = Pointer.at(x, dtype) + row // group * group_stride + row % group * row_stride
-        first, last = (end - minimum(end, row * vectors) for end in (share.first, share.last))
+        first, last = (maximum(end - row * vectors, 0) for end in (share.first, share.last))
         for index, lanes in _outputs(share._replace(first=first, last=last), length, dtype):
             sides = [read(source, index, lanes, side) for side in range(1 + (rule != "merge"))]
             (Pointer.at(out, dtype) + row * length + index).store(_combined(sides, rule))
